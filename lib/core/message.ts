@@ -1,0 +1,73 @@
+import type { Delivery } from './delivery.js';
+
+/** What the policy remembers of a message between deliveries. Plain JSON, which a driver keeps with the retry. */
+export interface History {
+  /** Returns without a delay, in a row. */
+  readonly immediateReturns: number;
+  readonly errors: number;
+  /** The W3C `traceparent` of the first delivery, where it was traced. */
+  readonly firstSpan?: string;
+}
+
+export const NO_HISTORY: History = Object.freeze({ immediateReturns: 0, errors: 0 });
+
+export interface Retry {
+  readonly action: 'retry';
+  readonly delay: number;
+  /** True where an outcome asked for it; false for the backoff after an error. */
+  readonly requested: boolean;
+  /** The delay that was asked for, where it was over the handler's `maxDelay`. */
+  readonly refusedDelay?: number;
+  readonly history: History;
+}
+
+export interface Dead {
+  readonly action: 'dead';
+  readonly reason: string;
+  /** The message was at fault, not the handler. */
+  readonly invalid: boolean;
+  /** For a driver that must bring the message back because it has nowhere to put the letter. */
+  readonly history: History;
+}
+
+export type Settlement = { readonly action: 'ack' } | Retry | Dead;
+
+/**
+ * One delivery to one handler, as a driver hands it to the core.
+ * The core ends it in exactly one way: `settle`, `release`, or `begin` returning false.
+ * After a forced shutdown, a message whose handler is still running is aborted and then released.
+ */
+export abstract class Message<D extends Delivery = Delivery> {
+  /** What the handler gets. Its `signal` is this message's. */
+  abstract readonly delivery: D;
+  /** The topic or route, which Nest's envelope must name to be unwrapped. */
+  abstract readonly address: string;
+  /** Messages with one key run one at a time, unless the handler has an `orderBy` of its own. */
+  orderKey: string | undefined = undefined;
+  history: History = NO_HISTORY;
+  /** When this retry fell due, if the driver knows. */
+  dueAt: number | undefined = undefined;
+  /** The first backoff where the user has set none. */
+  defaultBackoff = 1000;
+
+  private controller: AbortController | undefined = undefined;
+
+  get signal(): AbortSignal {
+    return (this.controller ??= new AbortController()).signal;
+  }
+
+  abort(reason: Error): void {
+    (this.controller ??= new AbortController()).abort(reason);
+  }
+
+  /** Asked when its turn has come. False means that the driver has taken it back. */
+  begin(): boolean {
+    return true;
+  }
+
+  /** Starts to carry out the settlement, before the next message of its key begins. Must not throw. */
+  abstract settle(settlement: Settlement): void;
+
+  /** Gives back a message that will not be handled, because the server is stopping. */
+  abstract release(): void;
+}

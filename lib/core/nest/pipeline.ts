@@ -1,0 +1,29 @@
+import type { MessageHandler } from '@nestjs/microservices';
+import type { Invoke } from '../run.js';
+import { verdictOfError } from '../verdict.js';
+import { PASSAGE, type Passage } from './pipeline-probes.js';
+
+const REFUSED = verdictOfError(
+  new Error('a guard or a request-scoped provider refused the message, and an exception filter hid why'),
+);
+
+/**
+ * Calls a handler through Nest's pipeline. `shortcut` is given for a handler that has our guards. It is asked once,
+ * when a message has shown what the pipeline was built from, for a direct call to use from then on.
+ */
+export function pipelineInvoke(callback: MessageHandler, shortcut?: () => Invoke | undefined): Invoke {
+  let direct: Invoke | undefined;
+  let asked = false;
+  const sawAppConfig = (): void => {
+    if (!asked) direct = shortcut?.();
+    asked = true;
+  };
+  return (run) => {
+    if (direct) return direct(run);
+    const { delivery } = run.message;
+    if (shortcut) run.recorded = REFUSED;
+    const passage: Passage = { run, sawAppConfig };
+    Object.defineProperty(delivery, PASSAGE, { value: passage, configurable: true });
+    return callback(run.payload, delivery);
+  };
+}

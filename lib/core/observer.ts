@@ -1,0 +1,12 @@
+import type { Route } from './driver.js';
+import type { Settlement } from './message.js';
+import type { Verdict } from './policy.js';
+import type { Run } from './run.js';
+
+/** Watches deliveries, as telemetry and the test kit do. It must not throw. */
+export interface Observer {
+  /** Calls `next` once, which starts the handler. */
+  around(route: Route, run: Run, next: () => void): void;
+  /** Called before the driver gets the settlement. */
+  settling(route: Route, run: Run, verdict: Verdict, settlement: Settlement): void;
+}

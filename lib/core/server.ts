@@ -1,0 +1,181 @@
+import { type CustomTransportStrategy, type MessageHandler, Server } from '@nestjs/microservices';
+import type { Delivery } from './delivery.js';
+import type { ConnectionStatus, Driver, DriverHost, WaitingRetry } from './driver.js';
+import { describeError, OutcomesError } from './errors.js';
+import type { ServerEvents } from './events.js';
+import type { HandlerSettings } from './handler-options.js';
+import { HandlerTable } from './handler-table.js';
+import type { ServerHealth } from './health.js';
+import type { AppServer, ModuleContext } from './nest/outcomes-app.js';
+import { pipelineInvoke } from './nest/pipeline.js';
+import { type ProcessingHooks, withProcessingHooks } from './nest/processing-hooks.js';
+import { type Pattern, patternText } from './pattern.js';
+import { Reporter } from './reporter.js';
+import { type Runtime, systemRuntime } from './runtime.js';
+import { Session } from './session.js';
+import { observeDeliveries } from './telemetry/deliveries.js';
+import type { ModuleSettings, Transport } from './transport.js';
+
+/** What the two transports have in common as Nest strategies. */
+export abstract class OutcomeServer<D extends Delivery, Options extends object, Settings extends HandlerSettings>
+  extends Server<ServerEvents<D>, ConnectionStatus>
+  implements CustomTransportStrategy, AppServer
+{
+  /** The injection token of this server in the module that has this `connection`. */
+  static named(connection: string): string {
+    return `${this.name}:${connection}`;
+  }
+
+  readonly label: string;
+  readonly connection: string | undefined;
+  isInUse = false;
+
+  protected readonly runtime: Runtime;
+  private readonly reporter: Reporter<D>;
+  private readonly table: HandlerTable<Settings>;
+  private readonly hooks: ProcessingHooks = {};
+  /** `addHandler` cannot fail start-up in good order, so `listen` does. */
+  private fault: unknown;
+  private session: Session<Settings, D> | undefined;
+  private isListening = false;
+  private stopObserving: (() => void) | undefined;
+
+  /** `options` are as the user gave them, and `moduleSettings` is the result of checking them. */
+  protected constructor(
+    private readonly transport: Transport<Settings, D>,
+    options: object,
+    private readonly moduleSettings: ModuleSettings,
+    private readonly context: ModuleContext | undefined,
+  ) {
+    super();
+    this.transportId = transport.id;
+    // Nest 12 only: keeps it from logging a thrown RpcException, which we report ourselves.
+    Object.assign(this, { propagatesEventHandlerErrors: true });
+    this.connection = context?.connection;
+    this.label = `${transport.label}Server${this.connection === undefined ? '' : `:${this.connection}`}`;
+    this.runtime = context?.app.runtime ?? systemRuntime;
+    this.reporter = new Reporter(this.label, this.runtime.clock);
+    this.table = new HandlerTable(transport, options, moduleSettings.handlers);
+    context?.app.enlist(this);
+  }
+
+  protected abstract createDriver(host: DriverHost<D>): Driver<Settings, D>;
+
+  /**
+   * Adds a handler without a decorator, before or after `listen`. Bad options throw at once.
+   * On a server that is listening, the promise tells when the broker has accepted the subscription.
+   */
+  subscribe<Payload = unknown>(
+    pattern: Pattern,
+    handler: (payload: Payload, delivery: D) => unknown,
+    options?: Options,
+  ): Promise<void> {
+    const added = this.table.add(
+      patternText(pattern),
+      { ...options },
+      withProcessingHooks((run) => handler(run.payload as Payload, run.message.delivery as D), this.hooks),
+    );
+    if (!this.isListening) return Promise.resolve();
+    return (this.session as Session<Settings, D>).add(added).catch((error: unknown) => {
+      this.table.remove(added.name);
+      throw error;
+    });
+  }
+
+  health(): ServerHealth {
+    return this.session?.health() ?? { status: 'down', handlers: {} };
+  }
+
+  on<Event extends keyof ServerEvents<D>>(event: Event, listener: ServerEvents<D>[Event]): void {
+    this.reporter.on(event, listener);
+  }
+
+  /** The broker library's client. */
+  unwrap<T>(): T {
+    if (this.session && this.isListening) return this.session.driver.unwrap() as T;
+    throw new OutcomesError('NOT_LISTENING', `${this.label} has no client until it listens.`);
+  }
+
+  override addHandler(pattern: unknown, callback: MessageHandler, isEvent = false, extras: object = {}): void {
+    this.isInUse = true;
+    const text = patternText(pattern);
+    if (!isEvent) {
+      const warning = `@MessagePattern '${text}' is not served here: this transport carries events only.`;
+      return this.reporter.log('warn', `request ${text}`, warning);
+    }
+    if ((extras as { connection?: unknown }).connection !== this.connection) return;
+    try {
+      const invoke = pipelineInvoke(callback, this.context?.app.shortcutFor(extras));
+      this.table.add(text, { ...extras }, withProcessingHooks(invoke, this.hooks));
+    } catch (error) {
+      this.fault ??= error;
+    }
+  }
+
+  override setOnProcessingStartHook(hook: Parameters<Server['setOnProcessingStartHook']>[0]): void {
+    this.hooks.start = (delivery, done) => hook(this.transport.id, delivery, done);
+  }
+
+  override setOnProcessingEndHook(hook: Parameters<Server['setOnProcessingEndHook']>[0]): void {
+    this.hooks.end = (delivery) => hook(this.transport.id, delivery);
+  }
+
+  async listen(callback: (error?: unknown) => void): Promise<void> {
+    this.isInUse = true;
+    try {
+      await this.connect();
+    } catch (error) {
+      await this.close();
+      return callback(error);
+    }
+    callback();
+  }
+
+  /** Stops intake, lets running handlers finish, flushes their settlements and disconnects. Safe to call again. */
+  async close(): Promise<void> {
+    this.isListening = false;
+    await this.session?.close().catch((error: unknown) => {
+      this.reporter.report(new OutcomesError('SHUTDOWN_FAILED', `Closing failed: ${describeError(error)}`));
+    });
+    this.stopObserving?.();
+    this.stopObserving = undefined;
+  }
+
+  /** For the module, which calls it once the app has bootstrapped. */
+  async startIntake(): Promise<void> {
+    const { session } = this;
+    if (!session || !this.isListening) return;
+    await session.whenOpen();
+    this.table.checkOverrides();
+    const telemetry = await observeDeliveries(this.transport, session, this.reporter, this.runtime.clock);
+    this.stopObserving?.();
+    this.stopObserving = telemetry?.stop;
+    await session.startIntake([this.runtime.observer, telemetry?.observer].filter((observer) => !!observer));
+  }
+
+  /** The retries that this process is waiting to run. */
+  waiting(): WaitingRetry[] {
+    return this.isListening ? (this.session?.driver.waiting() ?? []) : [];
+  }
+
+  private async connect(): Promise<void> {
+    if (this.isListening) return this.session?.whenOpen();
+    this.context?.app.checkHandlers(this);
+    if (this.fault) throw this.fault;
+    const isBootstrapped = (): boolean => this.context?.app.isBootstrapped ?? true;
+    if (isBootstrapped()) this.table.checkOverrides();
+    this.session = new Session(
+      {
+        clock: this.runtime.clock,
+        reporter: this.reporter,
+        shutdownTimeout: this.moduleSettings.shutdownTimeout,
+        createDriver: (host) => this.createDriver(host),
+        setStatus: (status) => this._status$.next(status),
+      },
+      this.table.all,
+    );
+    this.isListening = true;
+    await this.session.whenOpen();
+    if (isBootstrapped()) await this.startIntake();
+  }
+}

@@ -1,0 +1,18 @@
+export type { Codec, CodecName, DecodeContext } from './core/codec.js';
+export { DEAD_LETTER_HEADERS } from './core/dead-letter.js';
+export { Delivery, type Headers, RETRY_COUNT_HEADER } from './core/delivery.js';
+export type { ConnectionStatus, WaitingRetry } from './core/driver.js';
+export type { Duration } from './core/duration.js';
+export {
+  ConfigurationError,
+  HandlerTimeoutError,
+  InvalidMessageError,
+  OutcomesError,
+  PublishError,
+} from './core/errors.js';
+export type { DeadLetterEvent, ServerEvents, SettledEvent } from './core/events.js';
+export type { BackoffOptions, HandlerOptions } from './core/handler-options.js';
+export type { HandlerHealth, HealthStatus, ServerHealth } from './core/health.js';
+export { OutcomesHealthIndicator } from './core/nest/health.indicator.js';
+export { OutcomeInterceptor } from './core/nest/outcome.interceptor.js';
+export { HandlerOutcome } from './core/outcome.js';
