@@ -1,4 +1,5 @@
 import type { Route } from './driver.js';
+import type { DeadLetterEvent } from './events.js';
 import type { Settlement } from './message.js';
 import type { Verdict } from './policy.js';
 import type { Run } from './run.js';
@@ -9,4 +10,7 @@ export interface Observer {
   around(route: Route, run: Run, next: () => void): void;
   /** Called before the driver gets the settlement. */
   settling(route: Route, run: Run, verdict: Verdict, settlement: Settlement): void;
+  deadLettered?(letter: DeadLetterEvent): void;
+  /** The server has closed. A run that has not settled never will. */
+  closed?(): void;
 }

@@ -1,7 +1,7 @@
-import { isObservable } from 'rxjs';
+import { filter, isObservable, lastValueFrom } from 'rxjs';
 import type { Delivery } from './delivery.js';
 import type { Message } from './message.js';
-import { type HandlerOutcome, isOutcome } from './outcome.js';
+import { isOutcome } from './outcome.js';
 import type { Verdict } from './policy.js';
 import { verdictOfError, verdictOfValue } from './verdict.js';
 
@@ -19,8 +19,6 @@ export class Run<D extends Delivery = Delivery> {
   recorded: Verdict | undefined = undefined;
   /** Whether the handler threw what was recorded. */
   threw = false;
-  /** Set by whoever traces it. */
-  trace: unknown = undefined;
 
   constructor(readonly message: Message<D>) {}
 
@@ -42,12 +40,8 @@ export class Run<D extends Delivery = Delivery> {
         (error: unknown) => done(this, this.afterError(error)),
       );
     } else if (isObservable(result)) {
-      let emitted: HandlerOutcome | undefined;
-      result.subscribe({
-        next: (value) => (emitted = isOutcome(value) ? value : emitted),
-        error: (error: unknown) => done(this, this.afterError(error)),
-        complete: () => done(this, this.afterValue(emitted)),
-      });
+      // Through a promise, so that the next message does not start inside this one's AsyncLocalStorage scope.
+      this.follow(lastValueFrom(result.pipe(filter(isOutcome)), { defaultValue: undefined }), done);
     } else done(this, this.afterValue(result));
   }
 

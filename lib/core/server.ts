@@ -13,7 +13,8 @@ import { type Pattern, patternText } from './pattern.js';
 import { Reporter } from './reporter.js';
 import { type Runtime, systemRuntime } from './runtime.js';
 import { Session } from './session.js';
-import { observeDeliveries } from './telemetry/deliveries.js';
+import { loadTelemetry } from './telemetry/api.js';
+import { telemetryObservers } from './telemetry/deliveries.js';
 import type { ModuleSettings, Transport } from './transport.js';
 
 /** What the two transports have in common as Nest strategies. */
@@ -38,7 +39,6 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   private fault: unknown;
   private session: Session<Settings, D> | undefined;
   private isListening = false;
-  private stopObserving: (() => void) | undefined;
 
   /** `options` are as the user gave them, and `moduleSettings` is the result of checking them. */
   protected constructor(
@@ -137,8 +137,6 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     await this.session?.close().catch((error: unknown) => {
       this.reporter.report(new OutcomesError('SHUTDOWN_FAILED', `Closing failed: ${describeError(error)}`));
     });
-    this.stopObserving?.();
-    this.stopObserving = undefined;
   }
 
   /** For the module, which calls it once the app has bootstrapped. */
@@ -147,10 +145,12 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     if (!session || !this.isListening) return;
     await session.whenOpen();
     this.table.checkOverrides();
-    const telemetry = await observeDeliveries(this.transport, session, this.reporter, this.runtime.clock);
-    this.stopObserving?.();
-    this.stopObserving = telemetry?.stop;
-    await session.startIntake([this.runtime.observer, telemetry?.observer].filter((observer) => !!observer));
+    await loadTelemetry();
+    const { clock, observer } = this.runtime;
+    await session.startIntake(() => [
+      ...(observer ? [observer] : []),
+      ...telemetryObservers(this.transport, clock, () => session.health()),
+    ]);
   }
 
   /** The retries that this process is waiting to run. */

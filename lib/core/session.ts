@@ -47,6 +47,7 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
         const place = letter.topic === undefined ? 'the dead shelf' : `'${letter.topic}'`;
         const text = `Handler '${letter.handler}': a dead letter went to ${place}: ${letter.reason}`;
         reporter.log('warn', `dead ${letter.handler}`, text);
+        for (const observer of this.observers) observer.deadLettered?.(letter);
         reporter.emit('deadLetter', letter);
       },
     });
@@ -74,11 +75,11 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
     return added;
   }
 
-  async startIntake(observers: readonly Observer[]): Promise<void> {
+  async startIntake(makeObservers: () => readonly Observer[]): Promise<void> {
     await this.additions;
     if (this.phase !== 'open' || this.closing) return;
     this.phase = 'running';
-    this.observers.push(...observers);
+    this.observers.push(...makeObservers());
     this.driver.startIntake();
     for (const { limiter } of this.dispatchers) limiter.open();
   }
@@ -153,6 +154,7 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
     } finally {
       this.phase = 'closed';
       this.clock.end();
+      for (const observer of this.observers) observer.closed?.();
       this.context.setStatus('disconnected');
     }
   }

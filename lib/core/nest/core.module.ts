@@ -56,6 +56,7 @@ export class OutcomesLifecycleModule implements OnApplicationBootstrap, OnModule
   }
 
   async onApplicationBootstrap(): Promise<void> {
+    // Again, for an SDK that a provider has started since.
     await loadTelemetry();
     await this.app.bootstrap();
   }

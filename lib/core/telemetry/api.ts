@@ -29,3 +29,15 @@ export function errorType(error: unknown): string {
   const name = (error as Partial<Error> | null | undefined)?.name;
   return typeof name === 'string' ? name : '_OTHER';
 }
+
+export function handlerAttributes(system: string, handler: string): OpenTelemetry.Attributes {
+  return { 'messaging.system': system, 'nestjs_outcomes.handler': handler };
+}
+
+export function processAttributes(system: string, handler: string): OpenTelemetry.Attributes {
+  return {
+    ...handlerAttributes(system, handler),
+    'messaging.operation.name': 'process',
+    'messaging.operation.type': 'process',
+  };
+}
