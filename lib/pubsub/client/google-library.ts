@@ -1,0 +1,42 @@
+import type * as Google from '@google-cloud/pubsub';
+import { ConfigurationError } from '../../core/errors.js';
+
+export type GoogleLibrary = typeof Google;
+
+export async function loadGoogleLibrary(): Promise<GoogleLibrary> {
+  try {
+    return await import('@google-cloud/pubsub');
+  } catch (error) {
+    // Any other failure to load is not cured by installing it.
+    if (!/Cannot find (module|package) '@google-cloud\/pubsub'/.test((error as Error).message)) throw error;
+    throw new ConfigurationError('Pub/Sub needs its client library: run `npm install @google-cloud/pubsub`.');
+  }
+}
+
+const CHANNEL_OPTIONS = {
+  // gRPC's own ceiling is two minutes, for which a service that is back would go unnoticed.
+  'grpc.max_reconnect_backoff_ms': 5000,
+  // Otherwise all clients in the process share one connection, and its limit on concurrent calls.
+  'grpc.use_local_subchannel_pool': 1,
+};
+
+/** Finds a dead connection sooner than the client's five minutes. The emulator keeps those: it may refuse more pings. */
+const KEEP_ALIVE = { 'grpc.keepalive_time_ms': 60_000 };
+
+/** Google's `PubSub`, which works out the endpoint and credentials. Making it does no I/O. */
+export function configurePubSub({ PubSub }: GoogleLibrary, options: Readonly<Record<string, unknown>>): Google.PubSub {
+  const given = { ...CHANNEL_OPTIONS, ...options } as Google.ClientConfig;
+  const { isEmulator, options: resolved } = new PubSub(given);
+  if (!isEmulator) return new PubSub({ ...KEEP_ALIVE, ...given });
+
+  // Left to find a project or a universe, the client looks for credentials and probes the metadata server.
+  const projectId = resolved.projectId || process.env.GOOGLE_CLOUD_PROJECT || process.env.GCLOUD_PROJECT;
+  if (!projectId) {
+    throw new ConfigurationError(
+      `The Pub/Sub emulator at ${resolved.servicePath}:${resolved.port} needs a project id, and takes any: ` +
+        "set the option 'projectId', or GOOGLE_CLOUD_PROJECT.",
+    );
+  }
+  const universeDomain = given.universeDomain ?? 'googleapis.com';
+  return new PubSub({ ...given, projectId, clientOptions: { ...given.clientOptions, universeDomain } });
+}
