@@ -38,5 +38,5 @@ export function configurePubSub({ PubSub }: GoogleLibrary, options: Readonly<Rec
     );
   }
   const universeDomain = given.universeDomain ?? 'googleapis.com';
-  return new PubSub({ ...given, projectId, clientOptions: { ...given.clientOptions, universeDomain } });
+  return new PubSub({ ...given, projectId, clientOptions: { ...(options.clientOptions as object), universeDomain } });
 }
