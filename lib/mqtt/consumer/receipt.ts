@@ -1,0 +1,74 @@
+import { createHash } from 'node:crypto';
+import type { InboundPacket } from '../link.js';
+import type { MqttMessage } from './message.js';
+
+export interface ReceiptHolder {
+  finished(receipt: Receipt): void;
+}
+
+/** One packet that awaits its acknowledgement, until the outcome of every handler that got it is safe. */
+export class Receipt {
+  /** Undefined once nothing would bring the packet back: its session is gone. */
+  holder: ReceiptHolder | undefined = undefined;
+  /** The messages that were made of it, linked by `sibling`. */
+  first: MqttMessage | undefined = undefined;
+  readonly packetId: number;
+  private readonly topic: string;
+  /** The payload, or its digest. */
+  private content: Buffer | string;
+  /** It starts at 1 for the routing itself, since a handler may finish before the next has its message. */
+  private open = 1;
+
+  constructor(
+    packet: InboundPacket,
+    readonly receivedAt: number,
+  ) {
+    this.packetId = packet.messageId ?? 0;
+    this.topic = packet.topic;
+    this.content = packet.payload;
+  }
+
+  get isFinished(): boolean {
+    return this.open === 0;
+  }
+
+  attach(message: MqttMessage): void {
+    this.open++;
+    message.receipt = this;
+    message.sibling = this.first;
+    this.first = message;
+  }
+
+  /** One of those that it waits for is safe. */
+  confirm(): void {
+    if (--this.open > 0) return;
+    this.first = undefined;
+    this.holder?.finished(this);
+  }
+
+  /** Whether one of its handlers is done with it, so that a redelivery would repeat work. */
+  hasFinishedWork(): boolean {
+    for (let message = this.first; message; message = message.sibling) if (!message.receipt) return true;
+    return this.isFinished;
+  }
+
+  unsafeMessages(): MqttMessage[] {
+    const messages = [];
+    for (let message = this.first; message; message = message.sibling) if (message.receipt) messages.push(message);
+    return messages;
+  }
+
+  /** Lets go of the payload, which no byte limit counts once its handlers are done. */
+  shrink(): void {
+    if (typeof this.content !== 'string') this.content = digest(this.content);
+  }
+
+  isRedeliveredAs({ dup, topic, payload }: InboundPacket): boolean {
+    if (!dup || topic !== this.topic) return false;
+    return typeof this.content === 'string' ? this.content === digest(payload) : this.content.equals(payload);
+  }
+}
+
+export function digest(payload: Buffer | string): string {
+  return createHash('sha256').update(payload).digest('base64');
+}

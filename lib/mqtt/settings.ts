@@ -1,0 +1,26 @@
+import type { HandlerSettings } from '../core/handler-options.js';
+import type { ModuleSettings } from '../core/transport.js';
+import type { Endpoint } from './connection/options.js';
+import type { RetryStoreOption } from './stores/create-store.js';
+
+/** A module's options, checked, with defaults filled in and durations in milliseconds. */
+export interface MqttSettings extends ModuleSettings {
+  readonly endpoint: Endpoint;
+  readonly clientId?: string;
+  readonly group?: string | false;
+  readonly session: 'persistent' | 'ephemeral';
+  readonly retryStore: RetryStoreOption;
+  readonly storePrefix?: string;
+  readonly maxPending: number;
+  readonly maxPendingBytes: number;
+  readonly maxQueuedBytes: number;
+}
+
+export interface MqttHandlerSettings extends HandlerSettings {
+  /** The topic or filter, without a `$share` prefix. */
+  readonly topic: string;
+  readonly qos: 0 | 1;
+  readonly group: string | undefined;
+  readonly retained: 'deliver' | 'skip';
+  readonly retryTopic: boolean | string;
+}
