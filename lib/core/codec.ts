@@ -1,3 +1,4 @@
+import { isAnyArrayBuffer } from 'node:util/types';
 import type { Delivery } from './delivery.js';
 import { InvalidMessageError } from './errors.js';
 import { type Pattern, patternText } from './pattern.js';
@@ -84,6 +85,7 @@ function decodeJson(body: Buffer, context: DecodeContext): unknown {
 
 function encodeBare(data: unknown): Uint8Array | string {
   if (typeof data === 'string' || ArrayBuffer.isView(data)) return data as Uint8Array | string;
+  if (isAnyArrayBuffer(data)) return new Uint8Array(data);
   if (data === undefined) return '';
   const json = JSON.stringify(data) as string | undefined;
   if (json === undefined) throw new TypeError(`a ${typeof data} has no JSON form`);

@@ -10,7 +10,8 @@ export const DURATION_FORMS = "milliseconds or text such as '30s', '90m' or '2h'
 export function parseDuration(duration: unknown): number | undefined {
   const value: unknown =
     typeof duration === 'string' && duration.trim() !== '' ? ms(duration.trim() as ms.StringValue) : duration;
-  return typeof value === 'number' && Number.isFinite(value) && value >= 0 ? value : undefined;
+  // Whole milliseconds, as '1.1s' multiplies out to a hair over 1100.
+  return typeof value === 'number' && Number.isFinite(value) && value >= 0 ? Math.round(value) : undefined;
 }
 
 export function toMilliseconds(duration: Duration): number {

@@ -49,12 +49,14 @@ const codecOption = option("'json', 'text', 'bytes', 'nest', or an object with d
   return typeof codec?.decode === 'function' && typeof codec.encode === 'function' ? (codec as Codec) : undefined;
 });
 
-const backoffObject = z.strictObject({
-  initial: positiveDurationOption.optional(),
-  max: positiveDurationOption.default(DEFAULT_BACKOFF.max),
-  factor: numberOption('a number of 1 or more', (value) => value >= 1).default(DEFAULT_BACKOFF.factor),
-  jitter: numberOption('a number from 0 to 1', (value) => value >= 0 && value <= 1).default(DEFAULT_BACKOFF.jitter),
-});
+const backoffObject = z
+  .strictObject({
+    initial: positiveDurationOption.optional(),
+    max: positiveDurationOption.default(DEFAULT_BACKOFF.max),
+    factor: numberOption('a number of 1 or more', (value) => value >= 1).default(DEFAULT_BACKOFF.factor),
+    jitter: numberOption('a number from 0 to 1', (value) => value >= 0 && value <= 1).default(DEFAULT_BACKOFF.jitter),
+  })
+  .refine(({ initial = 0, max }) => initial <= max, { path: ['max'], message: "give one of at least 'initial'" });
 
 /** The schemas of `HandlerOptions`. A transport adds its own. */
 export const handlerShape = {

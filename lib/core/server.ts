@@ -59,6 +59,10 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     context?.app.enlist(this);
   }
 
+  get hasHandlers(): boolean {
+    return this.table.all.length > 0 || this.fault !== undefined;
+  }
+
   protected abstract createDriver(host: DriverHost<D>): Driver<Settings, D>;
 
   /**

@@ -1,5 +1,6 @@
 import type { ApplicationConfig } from '@nestjs/core';
-import { ConfigurationError } from '../errors.js';
+import type { WaitingRetry } from '../driver.js';
+import { ConfigurationError, type OutcomesError } from '../errors.js';
 import type { ServerHealth } from '../health.js';
 import type { Invoke } from '../run.js';
 import type { Runtime } from '../runtime.js';
@@ -16,7 +17,11 @@ export interface AppServer {
   readonly connection: string | undefined;
   /** Whether Nest has been given it as a strategy. */
   readonly isInUse: boolean;
+  readonly hasHandlers: boolean;
+  listen(callback: (error?: unknown) => void): Promise<void>;
   startIntake(): Promise<void>;
+  on(event: 'error', listener: (error: OutcomesError) => void): void;
+  waiting(): WaitingRetry[];
   health(): ServerHealth;
   close(): Promise<void>;
 }
