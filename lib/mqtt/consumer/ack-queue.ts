@@ -43,7 +43,10 @@ export class AckQueue implements ReceiptHolder {
   finished(receipt: Receipt): void {
     const { receipts, batch } = this;
     if (this.isClosed) return;
-    if (receipts.peekFront() !== receipt) return this.mayBeBlocked();
+    if (receipts.peekFront() !== receipt) {
+      receipt.blockedSince = this.clock.now();
+      return this.mayBeBlocked();
+    }
     do batch.push(receipts.shift() as Receipt);
     while (receipts.peekFront()?.isFinished);
     if (this.onEmpty && receipts.isEmpty()) this.onEmpty();

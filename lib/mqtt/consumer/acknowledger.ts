@@ -18,8 +18,9 @@ export class Acknowledger {
   /** What earlier connections left unacknowledged, by packet id. */
   private readonly orphans = new Map<number, Receipt>();
   private orphanTimer: Timer | undefined;
-  private sweepTimer: Timer | undefined;
+  private isWatching = false;
   private emptied: ((isEmpty: boolean) => void) | undefined;
+  private lastHead: Receipt | undefined;
   private patience = PATIENCE;
 
   /** `window` is the Receive Maximum that we ask for. `secure` parks a message, or is false where it cannot yet. */
@@ -68,7 +69,8 @@ export class Acknowledger {
 
   /** Secures every message that stands before finished work, which the broker would otherwise send again. */
   unblock(): void {
-    for (const receipt of blockers(this.queue?.waiting() ?? [])) this.secureAll(receipt);
+    const blockers = upToLast(this.queue?.waiting() ?? [], (receipt) => receipt.hasFinishedWork());
+    for (const receipt of blockers) this.secureAll(receipt);
   }
 
   flush(): void {
@@ -81,32 +83,43 @@ export class Acknowledger {
   }
 
   /** Looks for blocking deliveries in a while. */
-  readonly watch = (): void => {
-    this.sweepTimer ??= this.clock.after(this.patience, () => this.sweep());
-  };
+  readonly watch = (): void => this.sweepAfter(this.patience);
+
+  private sweepAfter(ms: number): void {
+    if (this.isWatching) return;
+    this.isWatching = true;
+    this.clock.after(ms, () => this.sweep());
+  }
 
   private sweep(): void {
     const receipts = this.queue?.waiting() ?? [];
-    const isFull = this.fillsWindow(receipts.length);
     const overdue = this.clock.now() - this.patience;
-    const suspects = isFull
-      ? receipts.slice(0, Math.max(SMALL_WINDOW.to, blockers(receipts).length))
-      : blockers(receipts);
-    this.sweepTimer = undefined;
-    for (const receipt of receipts) if (receipt.isFinished) receipt.shrink();
-    const isSecured = suspects.every((receipt) => receipt.receivedAt > overdue || this.secureAll(receipt));
+    const isStuck = ({ blockedSince = Infinity }: Receipt): boolean => blockedSince <= overdue;
+    const filling = this.fillingWindow(receipts);
+    const stale = filling.filter(({ receivedAt }) => receivedAt <= overdue);
+    this.isWatching = false;
+    this.lastHead = receipts.at(0);
 
-    const young = suspects.find(({ receivedAt }) => receivedAt > overdue);
-    if (!isFull || !isSecured) this.patience = PATIENCE;
-    else if (young !== suspects[0]) this.patience = PATIENCE_WHEN_FULL;
-    if (young || !isSecured) this.watch();
+    for (const receipt of receipts) if (isStuck(receipt)) receipt.shrink();
+    const isSecured = [...upToLast(receipts, isStuck), ...stale].every((receipt) => this.secureAll(receipt));
+    this.patience = isSecured && stale.length > 0 ? PATIENCE_WHEN_FULL : PATIENCE;
+
+    const nextSince = receipts.reduce(
+      (earliest, { blockedSince = Infinity }) => (blockedSince > overdue ? Math.min(earliest, blockedSince) : earliest),
+      filling.at(stale.length)?.receivedAt ?? Infinity,
+    );
+    if (nextSince < Infinity) this.sweepAfter(Math.max(nextSince - overdue, PATIENCE_WHEN_FULL));
+    else if (!isSecured || (receipts.length >= this.window && filling.length === 0)) this.watch();
   }
 
   /** A full window hides the messages behind it, so no finished one would ever show that they are kept waiting. */
-  private fillsWindow(unacknowledged: number): boolean {
-    if (unacknowledged >= this.window) return true;
-    const peak = this.queue?.peak ?? 0;
-    return unacknowledged === peak && peak >= SMALL_WINDOW.from && peak <= SMALL_WINDOW.to;
+  private fillingWindow(receipts: Receipt[]): Receipt[] {
+    const { length } = receipts;
+    if (length > SMALL_WINDOW.to) {
+      // A large window is full under any long backlog, which is no fault for as long as it moves.
+      return length >= this.window && receipts[0] === this.lastHead ? receipts.slice(0, SMALL_WINDOW.to) : [];
+    }
+    return length >= this.window || (length === this.queue?.peak && length >= SMALL_WINDOW.from) ? receipts : [];
   }
 
   private secureAll(receipt: Receipt): boolean {
@@ -114,6 +127,6 @@ export class Acknowledger {
   }
 }
 
-function blockers(receipts: readonly Receipt[]): Receipt[] {
-  return receipts.slice(0, receipts.findLastIndex((receipt) => receipt.hasFinishedWork()) + 1);
+function upToLast(receipts: readonly Receipt[], isLast: (receipt: Receipt) => boolean): Receipt[] {
+  return receipts.slice(0, receipts.findLastIndex(isLast) + 1);
 }

@@ -1,4 +1,5 @@
 import Denque from 'denque';
+import type { Timer } from '../../core/clock.js';
 import type { DriverHost } from '../../core/driver.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
 import { Schedule } from '../../core/schedule.js';
@@ -10,6 +11,11 @@ import { onwardProperties, RETRY_ID_HEADER } from './properties.js';
 /** Copies come back through our own queue at the broker, where too many would push out fresh messages. */
 const MAX_OUT = 50;
 const RETURN_TIME = 3000;
+/**
+ * A broker that uses Nagle's algorithm, as Mosquitto does by default, holds copies back until its last PUBACK has had a
+ * TCP acknowledgement, which takes 40 ms unless we send something. So a few more may go when the line stands still.
+ */
+const NUDGE = { after: 1, most: 5 };
 
 export interface Copy {
   readonly retry: PendingRetry;
@@ -26,6 +32,7 @@ export class Copies {
   private readonly deadlines: Schedule<{ dueAt: number; copy: Copy }>;
   private link: MqttLink | undefined;
   private isSending = false;
+  private nudge: Timer | undefined;
 
   constructor(
     private readonly host: DriverHost<MqttDelivery>,
@@ -57,11 +64,11 @@ export class Copies {
     this.deadlines.clear();
   }
 
-  private sendNext(): void {
+  private sendNext(limit = MAX_OUT): void {
     // A publish that is refused at once comes back here; looping instead keeps the stack flat.
     if (this.isSending) return;
     this.isSending = true;
-    while (this.link && this.out.size < MAX_OUT && !this.line.isEmpty()) {
+    while (this.link && this.out.size < limit && !this.line.isEmpty()) {
       const copy = this.line.shift() as Copy;
       const { record } = copy.retry;
       const now = this.host.clock.now();
@@ -78,7 +85,8 @@ export class Copies {
 
   private published(copy: Copy, error: LinkError | undefined): void {
     const { id, handler } = copy.retry.record;
-    if (!this.isOut(copy) || (!error && copy.comesBack)) return;
+    if (!this.isOut(copy)) return;
+    if (!error && copy.comesBack) return this.nudgeSoon();
     // Some brokers refuse a publish by closing the connection, so a copy gets only one more chance.
     if (error && !error.refused && !copy.wasCutOff) {
       this.out.delete(id);
@@ -92,6 +100,14 @@ export class Copies {
       this.host.report(new OutcomesError('COPY_FAILED', text, { handler, cause: error }));
     }
     this.finish(copy);
+  }
+
+  private nudgeSoon(): void {
+    if (this.nudge || this.line.isEmpty()) return;
+    this.nudge = this.host.clock.linger(NUDGE.after, () => {
+      this.nudge = undefined;
+      this.sendNext(Math.min(this.out.size + 1, MAX_OUT + NUDGE.most));
+    });
   }
 
   private giveUpOn(copy: Copy): void {

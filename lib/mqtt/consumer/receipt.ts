@@ -12,6 +12,8 @@ export class Receipt {
   holder: ReceiptHolder | undefined = undefined;
   /** The messages that were made of it, linked by `sibling`. */
   first: MqttMessage | undefined = undefined;
+  /** When it finished, if it then had to wait behind one that had not. */
+  blockedSince: number | undefined = undefined;
   readonly packetId: number;
   private readonly topic: string;
   /** The payload, or its digest. */
