@@ -5,6 +5,7 @@ export { MqttServer } from './mqtt.server.js';
 export * from './operations/index.js';
 export type { MqttHandlerOptions, MqttOptions } from './options.js';
 export { MqttPublisher } from './publisher/mqtt.publisher.js';
+export type { MqttPublishOptions } from './publisher/publish-options.js';
 export { RedisRetryStore } from './stores/redis/redis-store.js';
 export type { RecordHolder, RetryRecord, RetryStore, ShelvedLetter, StoreContext } from './stores/retry-store.js';
 export { MQTT } from './transport.js';
