@@ -1,0 +1,36 @@
+import { z } from 'zod';
+import {
+  checkOptions,
+  countOption,
+  functionOption,
+  positiveDurationOption,
+  textOption,
+} from '../core/option-schemas.js';
+import type { ProcessOptions } from './test-process.js';
+import type { PubSubResources } from './test-pubsub.js';
+
+export interface TestSettings extends ProcessOptions, PubSubResources {
+  readonly patience: number;
+  readonly maxCascade: number;
+}
+
+const subscription = z.strictObject({
+  topic: textOption,
+  ordering: z.boolean().optional(),
+  exactlyOnce: z.boolean().optional(),
+  filter: textOption.optional(),
+  deadLetterPolicy: z.strictObject({ topic: textOption, maxAttempts: countOption(5, 100).optional() }).optional(),
+});
+
+const shape = {
+  configure: functionOption<NonNullable<ProcessOptions['configure']>>().optional(),
+  subscriptions: z.record(z.string(), subscription).default({}),
+  topics: z.array(textOption).default([]),
+  servers: z.array(z.unknown()).optional(),
+  patience: positiveDurationOption.default(20_000),
+  maxCascade: countOption().default(2000),
+};
+
+export function checkTestOptions(options: unknown): TestSettings {
+  return checkOptions(shape, options, { of: 'TestApp' });
+}
