@@ -1,10 +1,29 @@
-import type { IClientOptions, IPublishPacket } from 'mqtt';
+import type { ClientOptions } from './connection/connection-options.js';
 
-export type PublishProperties = NonNullable<IPublishPacket['properties']>;
+/** MQTT 5's properties of a PUBLISH. Spelt out here so that the test kit's types do not need mqtt.js. */
+export interface PublishProperties {
+  payloadFormatIndicator?: boolean;
+  messageExpiryInterval?: number;
+  topicAlias?: number;
+  responseTopic?: string;
+  correlationData?: Buffer;
+  userProperties?: Record<string, string | string[]>;
+  subscriptionIdentifier?: number | number[];
+  contentType?: string;
+}
 
 /** A PUBLISH from the broker. */
-export interface InboundPacket extends IPublishPacket {
+export interface InboundPacket {
+  cmd: 'publish';
+  topic: string;
+  /** A view of what the socket read, which it keeps in memory: copy it to hold it for long. */
   payload: Buffer;
+  qos: 0 | 1 | 2;
+  dup: boolean;
+  retain: boolean;
+  messageId?: number;
+  length?: number;
+  properties?: PublishProperties;
 }
 
 export interface OutboundPacket {
@@ -12,6 +31,7 @@ export interface OutboundPacket {
   readonly payload: Buffer;
   readonly qos: 0 | 1 | 2;
   readonly retain: boolean;
+  /** May be a received packet's: what a client must not send is left out. Ignored on MQTT 3.1.1. */
   readonly properties?: PublishProperties;
 }
 
@@ -52,11 +72,11 @@ export interface MqttLink {
   /** Resolves to each request's SUBACK code; 128 and above are refusals. */
   subscribe(requests: readonly SubscribeRequest[]): Promise<number[]>;
   unsubscribe(filters: readonly string[]): Promise<void>;
-  /** Keeps order, and waits its turn under the broker's Receive Maximum. */
+  /** Keeps order, and waits its turn under the broker's Receive Maximum. `done` may be called before it returns. */
   publish(packet: OutboundPacket, done: PublishCallback): void;
   /** Writes PUBACKs, in one write. Does nothing once the link has closed. */
   acknowledge(packetIds: readonly number[]): void;
-  /** Stops reading, confirmations included. The connection is kept alive meanwhile. */
+  /** Stops reading, confirmations included; what has been read still comes. The connection is kept alive meanwhile. */
   pause(): void;
   resume(): void;
   /** Disconnects in bounded time, after what has been written. `endSession` makes the broker forget the session. */
@@ -76,7 +96,7 @@ export interface LinkListener {
 
 export interface ConnectRequest {
   readonly url: string;
-  readonly options: IClientOptions;
+  readonly options: ClientOptions;
   /** Gives up on a connection that is not up yet. */
   readonly signal?: AbortSignal;
 }
