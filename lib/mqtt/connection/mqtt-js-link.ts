@@ -1,4 +1,4 @@
-import type { IClientOptions, IConnackPacket, ISubackPacket, MqttClient, Packet } from 'mqtt';
+import type { IClientOptions, IConnackPacket, MqttClient, Packet } from 'mqtt';
 import { describeError } from '../../core/errors.js';
 import type {
   BrokerFeatures,
@@ -147,7 +147,7 @@ class MqttJsLink implements MqttLink {
     const hasId = id !== undefined && this.features.subscriptionIdentifiersAvailable;
     const options = { qos, rh: retainHandling, properties: hasId ? { subscriptionIdentifier: id } : undefined };
     return new Promise((resolve, reject) =>
-      this.client.subscribe(filter, options, (error, _granted, suback?: ISubackPacket) => {
+      this.client.subscribe(filter, options, (error, _granted, suback) => {
         if (suback) resolve(suback.granted[0] as number);
         else reject(this.wire.isOpen ? refusal(describeError(error)) : this.endedError());
       }),

@@ -1,126 +1,142 @@
-import type { Clock } from '../../core/clock.js';
+import { type Clock, ClockScope } from '../../core/clock.js';
 import { Reason } from '../../mqtt/connection/link-errors.js';
-import { filterFault, splitShare } from '../../mqtt/connection/topics.js';
-import type { OutboundPacket, SubscribeRequest } from '../../mqtt/link.js';
-import { RetainedMessages } from './retained-messages.js';
-import { type Accepted, type Peer, type QoS, Session } from './session.js';
-import { Subscriptions } from './subscriptions.js';
+import { PROTOCOL_MAX_PACKET_SIZE } from '../../mqtt/connection/publish-rules.js';
+import { filterFault, isWildcard, splitShare } from '../../mqtt/connection/topics.js';
+import type { BrokerFeatures, OutboundPacket } from '../../mqtt/link.js';
+import { CountedFaults } from './faults.js';
+import { accept, type BrokerMessage, type Outgoing } from './message.js';
+import { RetainedMessages } from './retained.js';
+import { Session } from './session.js';
+import { type Subscription, type SubscriptionOptions, Subscriptions } from './subscriptions.js';
 
-/** MQTT 3.1.1 has no Receive Maximum; this is Mosquitto's window. */
-export const WINDOW_ON_3_1_1 = 20;
-const NEVER_EXPIRES = 0xffff_ffff;
-
-export interface Login {
-  readonly clientId: string;
-  readonly clean: boolean;
-  readonly sessionExpiryInterval: number | undefined;
+/** The defaults are Mosquitto's. */
+export interface MemoryMqttOptions {
+  /** Messages that wait for one session, beyond its unacknowledged ones. More are lost, silently. Default 1,000. */
+  maxQueued?: number;
+  /** Unacknowledged messages of a client that names no Receive Maximum, as on MQTT 3.1.1. Default 20. */
+  maxInflight?: number;
+  maximumPacketSize?: number;
+  maximumQoS?: 0 | 1 | 2;
+  retainAvailable?: boolean;
+  subscriptionIdentifiersAvailable?: boolean;
+  /** False gives a filter with a wildcard no retained messages, as AWS IoT does. */
+  wildcardRetained?: boolean;
+  /** True sends one PUBLISH for all of a session's matching subscriptions, which MQTT 5 allows too. */
+  mergeOverlapping?: boolean;
+  /** False closes the connection that is taken over without saying why. Default true. */
+  announceTakeover?: boolean;
 }
 
-/** What a test can make go wrong. Each is asked every time. */
-export interface Faults {
-  refusesPublish(topic: string): boolean;
-  refusesFilter(filter: string): boolean;
-  duplicates(topic: string): boolean;
-}
-
-/** The rules of MQTT, for peers on any kind of connection. */
+/** A broker's state and rules, apart from its connections. */
 export class Broker {
-  readonly publishListeners = new Set<(packet: OutboundPacket) => void>();
+  readonly retained = new RetainedMessages();
+  readonly subscriptions = new Subscriptions();
+  readonly refusals = new CountedFaults<number>();
+  readonly duplicates = new CountedFaults<true>();
+  readonly refusedFilters = new Set<string>();
+  readonly watchers = new Set<(message: BrokerMessage) => void>();
+  /** The timers of delayed wills. Everything else expires when it is next looked at. */
+  readonly wills: ClockScope;
+  overflowed = 0;
+
   private readonly sessions = new Map<string, Session>();
-  private readonly subscriptions = new Subscriptions();
-  private readonly retained = new RetainedMessages<Accepted>();
 
   constructor(
-    private readonly clock: Clock,
-    private readonly maxQueued: number,
-    private readonly faults: Faults,
-  ) {}
+    readonly clock: Clock,
+    readonly options: MemoryMqttOptions,
+  ) {
+    this.wills = new ClockScope(clock);
+  }
 
-  /** `accepted` is the CONNACK, which goes before any message. */
-  connect(login: Login, peer: Peer, accepted: (session: Session, isPresent: boolean) => void): void {
-    const { clientId, clean, sessionExpiryInterval = 0 } = login;
+  featuresFor(protocolVersion: 4 | 5, sessionPresent: boolean): BrokerFeatures {
+    // MQTT 3.1.1 has no way to announce a limit.
+    const limits: MemoryMqttOptions =
+      protocolVersion === 5 ? this.options : { subscriptionIdentifiersAvailable: false };
+    return {
+      protocolVersion,
+      sessionPresent,
+      maximumPacketSize: limits.maximumPacketSize ?? PROTOCOL_MAX_PACKET_SIZE,
+      maximumQoS: limits.maximumQoS ?? 2,
+      retainAvailable: limits.retainAvailable ?? true,
+      subscriptionIdentifiersAvailable: limits.subscriptionIdentifiersAvailable ?? true,
+    };
+  }
+
+  openSession(clientId: string, clean: boolean): { session: Session; sessionPresent: boolean } {
     const earlier = this.sessions.get(clientId);
-    if (earlier?.peer) this.evict(earlier, Reason.takenOver);
-    if (earlier && clean) this.forget(earlier);
-    const kept = this.sessions.get(clientId);
-    const session = kept ?? new Session(clientId, this.clock, this.maxQueued);
+    if (earlier && !clean && !earlier.isExpired) return { session: earlier, sessionPresent: true };
+    if (earlier) this.endSession(earlier);
+    const session = new Session(clientId, this.clock, this.options.maxQueued ?? 1000);
     this.sessions.set(clientId, session);
-    session.expiry?.cancel();
-    session.expirySeconds = peer.protocolVersion === 5 ? sessionExpiryInterval : clean ? 0 : NEVER_EXPIRES;
-    accepted(session, kept !== undefined);
-    session.attach(peer);
+    return { session, sessionPresent: false };
   }
 
-  /** Without a DISCONNECT, which `farewell` stands for, the will is published. */
-  disconnect(session: Session, peer: Peer, farewell?: { sessionExpiryInterval?: number }): void {
-    if (session.peer !== peer) return;
-    session.peer = undefined;
-    const seconds = farewell?.sessionExpiryInterval ?? session.expirySeconds;
-    if (seconds === 0) this.forget(session);
-    else if (seconds !== NEVER_EXPIRES) session.expiry = this.clock.after(seconds * 1000, () => this.forget(session));
-    if (!farewell && peer.will) this.publish(peer.will);
-  }
-
-  /** Cuts the connections, as a network fault would. */
-  dropAll(): void {
-    for (const session of this.sessions.values()) this.evict(session);
-  }
-
-  /** `granted` is the SUBACK, which goes before the retained messages. */
-  subscribe(
-    session: Session,
-    requests: readonly (Omit<SubscribeRequest, 'qos'> & { qos: QoS })[],
-    granted: (codes: number[]) => void,
-  ): void {
-    const replays: (() => void)[] = [];
-    const codes = requests.map(({ filter: name, qos, id, retainHandling = 0 }) => {
-      if (filterFault(name)) return Reason.filterInvalid;
-      if (this.faults.refusesFilter(name)) return Reason.notAuthorized;
-      const subscription = { session, ...splitShare(name), qos, id };
-      const isNew = this.subscriptions.add(name, subscription);
-      if (subscription.group === undefined && (retainHandling === 0 || (retainHandling === 1 && isNew))) {
-        replays.push(() => this.retained.match(name).forEach((message) => session.offer(message, subscription, true)));
-      }
-      return qos;
-    });
-    granted(session.protocolVersion === 5 ? codes : codes.map((code) => Math.min(code, Reason.unspecified)));
-    for (const replay of replays) replay();
-  }
-
-  unsubscribe(session: Session, filters: readonly string[]): void {
-    for (const filter of filters) this.subscriptions.remove(session, filter);
-  }
-
-  /** A client's publish, which can meet a fault. Returns the PUBACK's reason code. */
-  receive(packet: OutboundPacket): number {
-    return this.faults.refusesPublish(packet.topic) ? Reason.notAuthorized : this.publish(packet);
-  }
-
-  publish({ topic, payload, qos, retain, properties }: OutboundPacket): number {
-    const seconds = properties?.messageExpiryInterval;
-    const expiresAt = seconds === undefined ? Infinity : this.clock.now() + seconds * 1000;
-    const message = { topic, payload: Buffer.from(payload), qos, retain, properties, expiresAt };
-    for (const listener of this.publishListeners) listener(message);
-    if (retain && payload.length > 0) this.retained.set(topic, message);
-    else if (retain) this.retained.delete(topic);
-    const receivers = this.subscriptions.receiversOf(topic);
-    const twice = receivers.length > 0 && this.faults.duplicates(topic);
-    for (const receiver of twice ? [...receivers, ...receivers] : receivers) {
-      receiver.session.offer(message, receiver, false);
-    }
-    return receivers.length > 0 ? Reason.success : Reason.noSubscriber;
-  }
-
-  private evict(session: Session, reasonCode?: number): void {
-    const { peer } = session;
-    if (!peer) return;
-    this.disconnect(session, peer);
-    peer.evict(peer.protocolVersion === 5 ? reasonCode : undefined);
-  }
-
-  private forget(session: Session): void {
-    session.expiry?.cancel();
-    this.unsubscribe(session, [...session.subscriptions.keys()]);
+  endSession(session: Session): void {
     this.sessions.delete(session.clientId);
+    this.subscriptions.removeAll(session);
   }
+
+  forgetEverything(): void {
+    for (const session of this.sessions.values()) this.endSession(session);
+    this.retained.clear();
+  }
+
+  /** Returns the SUBACK code. `replay` sends the retained messages, which follow the SUBACK. */
+  subscribe(session: Session, options: SubscriptionOptions): { code: number; replay?: () => void } {
+    if (filterFault(options.filter)) return { code: Reason.filterInvalid };
+    const { group, filter } = splitShare(options.filter);
+    if (this.refusedFilters.has(filter)) return { code: Reason.notAuthorized };
+    const qos = Math.min(options.qos, this.options.maximumQoS ?? 1, 1) as 0 | 1;
+    const subscription = { ...options, qos, session };
+    const isNew = this.subscriptions.add(subscription);
+    const { retainHandling = 0 } = options;
+    const isWanted = group === undefined && (retainHandling === 0 || (retainHandling === 1 && isNew));
+    if (!isWanted || (this.options.wildcardRetained === false && isWildcard(filter))) return { code: qos };
+    const replay = (): void => {
+      for (const message of this.retained.match(filter, this.clock.now())) {
+        this.offer(session, { ...outgoing(message, [subscription]), retain: true });
+      }
+    };
+    return { code: qos, replay };
+  }
+
+  /** Returns the PUBACK code. */
+  publish(packet: OutboundPacket, clientId?: string): number {
+    const message = accept(packet, clientId, this.clock.now());
+    if (message.retain) this.retained.put(message);
+    for (const watcher of this.watchers) watcher(message);
+    const bySession = new Map<Session, Subscription[]>();
+    for (const subscription of this.subscriptions.recipients(message.topic)) {
+      const { session, noLocal } = subscription;
+      if (noLocal && session.clientId === clientId) continue;
+      bySession.set(session, [...(bySession.get(session) ?? []), subscription]);
+    }
+    if (bySession.size === 0) return Reason.noSubscriber;
+    this.route(message, bySession);
+    if (this.duplicates.strike(message.topic)) this.route(message, bySession);
+    return Reason.success;
+  }
+
+  private route(message: BrokerMessage, bySession: Map<Session, Subscription[]>): void {
+    for (const [session, matching] of bySession) {
+      const isMerged = this.options.mergeOverlapping || session.protocolVersion === 4;
+      // A shared subscription's message is always a PUBLISH of its own.
+      const merged = isMerged ? matching.filter(({ filter }) => splitShare(filter).group === undefined) : [];
+      if (merged.length > 0) this.offer(session, outgoing(message, merged));
+      for (const one of matching) if (!merged.includes(one)) this.offer(session, outgoing(message, [one]));
+    }
+  }
+
+  private offer(session: Session, message: Outgoing): void {
+    if (!session.offer(message)) this.overflowed++;
+  }
+}
+
+function outgoing(message: BrokerMessage, subscriptions: readonly Subscription[]): Outgoing {
+  return {
+    message,
+    qos: message.qos > 0 && subscriptions.some(({ qos }) => qos > 0) ? 1 : 0,
+    retain: message.retain && subscriptions.some(({ retainAsPublished }) => retainAsPublished),
+    subscriptionIds: subscriptions.flatMap(({ id }) => id ?? []),
+  };
 }

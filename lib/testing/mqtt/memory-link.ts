@@ -1,96 +1,98 @@
 import Denque from 'denque';
-import type { Clock } from '../../core/clock.js';
+import type { ClientOptions } from '../../mqtt/connection/connection-options.js';
 import { disconnection, Reason, refusal } from '../../mqtt/connection/link-errors.js';
 import { publishRefusal, publishSize, sendableProperties, sizeRefusal } from '../../mqtt/connection/publish-rules.js';
 import type {
   BrokerFeatures,
-  ConnectRequest,
   InboundPacket,
   LinkError,
   LinkListener,
   MqttLink,
   OutboundPacket,
   PublishCallback,
-  SubscribeRequest,
 } from '../../mqtt/link.js';
-import { type Broker, WINDOW_ON_3_1_1 } from './broker.js';
-import type { Peer, Session } from './session.js';
+import type { Broker } from './broker.js';
+import type { Receiver, Session } from './session.js';
+import type { SubscriptionOptions } from './subscriptions.js';
 
-/** Something on its way to the client. It gets an error instead if the link ends first. */
-type Arrival = (error?: LinkError) => void;
+/** Something on its way to the client. It is called with the error if the link ends first. */
+type Arrival = (lost: LinkError | undefined) => void;
 
-/** A connection to the in-memory broker. What the client sends takes effect at once; answers come in a later turn. */
-export class MemoryLink implements MqttLink, Peer {
-  features!: BrokerFeatures;
+/** One client's connection. The broker acts at once on what the client does; the client hears of it a turn later. */
+export class MemoryLink implements MqttLink, Receiver {
+  readonly features: BrokerFeatures;
   readonly protocolVersion: 4 | 5;
-  readonly receiveMaximum: number;
-  readonly will: OutboundPacket | undefined;
-  private session!: Session;
+  readonly window: number;
+
+  private readonly session: Session;
   private readonly arrivals = new Denque<Arrival>();
-  private isPaused = false;
   private isScheduled = false;
-  private endedBy: LinkError | undefined;
+  private isPaused = false;
+  private ended: LinkError | undefined;
 
   constructor(
     private readonly broker: Broker,
-    private readonly clock: Clock,
-    { options }: ConnectRequest,
-    maximumPacketSize: number,
+    readonly clientId: string,
+    private readonly options: ClientOptions,
     private readonly listener: LinkListener,
+    private readonly onEnd: () => void,
   ) {
-    const { protocolVersion = 5, clientId = '', clean = true, properties, will } = options;
-    this.protocolVersion = protocolVersion === 5 ? 5 : 4;
-    this.receiveMaximum = protocolVersion === 5 ? (properties?.receiveMaximum ?? 0xffff) : WINDOW_ON_3_1_1;
-    this.will = will && { qos: 0, retain: false, ...will, payload: Buffer.from(will.payload) };
-    const login = { clientId, clean, sessionExpiryInterval: properties?.sessionExpiryInterval };
-    broker.connect(login, this, (session, sessionPresent) => {
-      this.session = session;
-      this.features = {
-        protocolVersion: this.protocolVersion,
-        sessionPresent,
-        maximumPacketSize,
-        maximumQoS: 2,
-        retainAvailable: true,
-        subscriptionIdentifiersAvailable: protocolVersion === 5,
-      };
-    });
-    listener.connected(this);
+    this.protocolVersion = options.protocolVersion ?? 5;
+    const asked = this.protocolVersion === 5 ? options.properties?.receiveMaximum : undefined;
+    this.window = asked ?? broker.options.maxInflight ?? 20;
+    const { session, sessionPresent } = broker.openSession(clientId, options.clean ?? true);
+    this.features = broker.featuresFor(this.protocolVersion, sessionPresent);
+    this.session = session;
+    session.attach(this);
   }
 
-  subscribe(requests: readonly SubscribeRequest[]): Promise<number[]> {
-    return new Promise((resolve, reject) => {
-      if (this.endedBy) throw this.endedBy;
-      const sendable = this.protocolVersion === 5 ? requests : requests.map(({ filter, qos }) => ({ filter, qos }));
-      this.broker.subscribe(this.session, sendable, (codes) =>
-        this.arrive((error) => (error ? reject(error) : resolve(codes))),
-      );
-    });
+  subscribe(requests: readonly SubscriptionOptions[]): Promise<number[]> {
+    if (this.ended) return Promise.reject(this.ended);
+    const { subscriptionIdentifiersAvailable } = this.features;
+    const isModern = this.protocolVersion === 5;
+    const results = requests.map((request) =>
+      this.broker.subscribe(this.session, {
+        ...request,
+        id: subscriptionIdentifiersAvailable ? request.id : undefined,
+        retainHandling: isModern ? request.retainHandling : 0,
+      }),
+    );
+    const suback = this.reply(results.map(({ code }) => (isModern ? code : Math.min(code, Reason.unspecified))));
+    for (const { replay } of results) replay?.();
+    return suback;
   }
 
   unsubscribe(filters: readonly string[]): Promise<void> {
-    return new Promise((resolve, reject) => {
-      if (this.endedBy) throw this.endedBy;
-      this.broker.unsubscribe(this.session, filters);
-      this.arrive((error) => (error ? reject(error) : resolve()));
-    });
+    if (this.ended) return Promise.reject(this.ended);
+    for (const filter of filters) this.broker.subscriptions.remove(this.session, filter);
+    return this.reply(undefined);
   }
 
-  publish(packet: OutboundPacket, done: PublishCallback): void {
-    const { features, protocolVersion } = this;
-    const invalid = this.endedBy ?? publishRefusal(packet, features);
-    if (invalid) return done(invalid, 0);
-    const sent = { ...packet, properties: sendableProperties(packet.properties, features) };
-    const tooLarge = sizeRefusal(publishSize(sent, protocolVersion), features);
+  publish(given: OutboundPacket, done: PublishCallback): void {
+    const { features, protocolVersion, broker } = this;
+    const packet = { ...given, properties: sendableProperties(given.properties, features) };
+    const failure = this.ended ?? publishRefusal(packet, features);
+    if (failure) return done(failure, 0);
+    const size = publishSize(packet, protocolVersion);
+    const tooLarge = sizeRefusal(size, features);
     if (tooLarge) return done(tooLarge, 0);
-    const reasonCode = this.broker.receive(sent);
-    if (packet.qos === 0) return void this.clock.linger(0, () => done(undefined, Reason.success));
-    const told = protocolVersion === 5 ? reasonCode : Reason.success;
-    const refused = told >= Reason.unspecified ? refusal('the broker refused it: Not authorized', told) : undefined;
-    this.arrive((error) => done(error ?? refused, told));
+
+    // A client on MQTT 3.1.1 learns of the broker's limits by being disconnected.
+    const limits = broker.featuresFor(5, false);
+    if (publishRefusal(packet, limits) ?? sizeRefusal(size, limits)) {
+      this.arrive((lost) => done(lost, 0));
+      return this.drop(disconnection('the broker closed the connection'));
+    }
+    const code = broker.refusals.strike(packet.topic) ?? broker.publish(packet, this.clientId);
+    if (packet.qos === 0) return void broker.clock.linger(0, () => done(undefined, Reason.success));
+    const heard = protocolVersion === 5 ? code : Reason.success;
+    const error =
+      heard >= Reason.unspecified ? refusal(`the broker refused it: reason code ${heard}`, heard) : undefined;
+    this.arrive((lost) => done(lost ?? error, lost ? 0 : heard));
   }
 
   acknowledge(packetIds: readonly number[]): void {
-    if (!this.endedBy) for (const packetId of packetIds) this.session.acknowledge(packetId);
+    if (!this.ended) this.session.acknowledge(packetIds);
   }
 
   pause(): void {
@@ -103,36 +105,66 @@ export class MemoryLink implements MqttLink, Peer {
   }
 
   end({ endSession = false } = {}): Promise<void> {
-    this.broker.disconnect(this.session, this, endSession ? { sessionExpiryInterval: 0 } : {});
-    this.finish(disconnection('the connection has ended'), false);
-    return Promise.resolve();
+    if (this.ended) return Promise.resolve();
+    this.leave(disconnection('the connection has ended'), endSession ? 0 : this.sessionLife());
+    return new Promise((resolve) =>
+      this.broker.clock.linger(0, () => {
+        // The broker's last confirmations still come while the socket closes.
+        while (!this.arrivals.isEmpty()) this.arrivals.shift()?.(undefined);
+        resolve();
+      }),
+    );
   }
 
-  /** There is no mqtt.js client behind it. */
-  unwrap(): undefined {
-    return undefined;
+  unwrap(): unknown {
+    return this;
   }
 
-  /** Cuts the connection from the client's side, with no DISCONNECT. */
-  sever(): void {
-    this.broker.disconnect(this.session, this);
-    this.evict();
+  receive(packet: InboundPacket): boolean {
+    const { maximumPacketSize } = (this.options.properties ?? {}) as { maximumPacketSize?: number };
+    if (maximumPacketSize && publishSize(packet, this.protocolVersion) > maximumPacketSize) return false;
+    this.arrive(() => this.ended ?? this.listener.message(packet));
+    return true;
   }
 
-  send(packet: InboundPacket): void {
-    this.arrive((error) => error ?? this.listener.message(packet));
+  /** Ends it from the broker's or the network's side: what was on its way is lost, and the will is published. */
+  drop(cause: LinkError): void {
+    if (this.ended) return;
+    this.leave(cause, this.sessionLife());
+    this.publishWill();
+    this.broker.clock.linger(0, () => {
+      this.listener.closed(cause);
+      while (!this.arrivals.isEmpty()) this.arrivals.shift()?.(cause);
+    });
   }
 
-  evict(reasonCode?: number): void {
-    const text = reasonCode ? 'the broker disconnected: Session taken over' : 'the broker closed the connection';
-    this.finish(disconnection(text, reasonCode), true);
+  private sessionLife(): number {
+    const { clean = true, properties } = this.options;
+    if (this.protocolVersion === 4) return clean ? 0 : Infinity;
+    const seconds = properties?.sessionExpiryInterval ?? 0;
+    return seconds === 0xffff_ffff ? Infinity : seconds * 1000;
   }
 
-  private finish(cause: LinkError, isUnexpected: boolean): void {
-    if (this.endedBy) return;
-    this.endedBy = cause;
-    if (isUnexpected) this.listener.closed(cause);
-    while (!this.arrivals.isEmpty()) this.arrivals.shift()?.(cause);
+  private leave(cause: LinkError, sessionLife: number): void {
+    this.ended = cause;
+    this.session.detach(sessionLife);
+    if (sessionLife === 0) this.broker.endSession(this.session);
+    this.onEnd();
+  }
+
+  private publishWill(): void {
+    if (!this.options.will) return;
+    const { topic, payload, qos = 0, retain = false, properties: all } = this.options.will;
+    const { willDelayInterval = 0, ...properties } = (this.protocolVersion === 5 && all) || {};
+    const publish = (): void =>
+      void this.broker.publish({ topic, payload: Buffer.from(payload), qos, retain, properties }, this.clientId);
+    const delay = Math.min(willDelayInterval * 1000, this.sessionLife());
+    if (delay === 0) publish();
+    else this.session.delayedWill = this.broker.wills.after(delay, publish);
+  }
+
+  private reply<T>(value: T): Promise<T> {
+    return new Promise((resolve, reject) => this.arrive((lost) => (lost ? reject(lost) : resolve(value))));
   }
 
   private arrive(arrival: Arrival): void {
@@ -141,11 +173,14 @@ export class MemoryLink implements MqttLink, Peer {
   }
 
   private schedule(): void {
-    if (this.isScheduled || this.arrivals.isEmpty()) return;
+    if (this.isScheduled || this.isPaused || this.ended || this.arrivals.isEmpty()) return;
     this.isScheduled = true;
-    this.clock.linger(0, () => {
+    this.broker.clock.linger(0, () => {
       this.isScheduled = false;
-      for (let left = this.arrivals.length; left > 0 && !this.isPaused; left--) this.arrivals.shift()?.();
+      // What these cause waits for a later turn, so that an endless exchange cannot hold the event loop.
+      for (let left = this.arrivals.length; left > 0 && !this.isPaused && !this.ended; left--) {
+        this.arrivals.shift()?.(undefined);
+      }
     });
   }
 }

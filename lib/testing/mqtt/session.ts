@@ -1,50 +1,31 @@
 import Denque from 'denque';
 import type { Clock, Timer } from '../../core/clock.js';
-import type { InboundPacket, OutboundPacket } from '../../mqtt/link.js';
+import type { InboundPacket } from '../../mqtt/link.js';
+import { type Outgoing, packetOf } from './message.js';
 
-export type QoS = 0 | 1 | 2;
-
-/** A message that the broker has accepted. */
-export interface Accepted extends OutboundPacket {
-  readonly expiresAt: number;
-}
-
-export interface Subscription {
-  readonly session: Session;
-  /** Without its `$share` prefix. */
-  readonly filter: string;
-  readonly group: string | undefined;
-  readonly qos: QoS;
-  readonly id: number | undefined;
-}
-
-/** One network connection, as the broker sees it. */
-export interface Peer {
+/** The connection of a session. */
+export interface Receiver {
   readonly protocolVersion: 4 | 5;
-  readonly receiveMaximum: number;
-  readonly will: OutboundPacket | undefined;
-  send(packet: InboundPacket): void;
-  /** The broker has ended the connection; with a reason code it says why first. */
-  evict(reasonCode?: number): void;
+  /** How many messages may be unacknowledged. */
+  readonly window: number;
+  /** False for a packet that is too large for it. */
+  receive(packet: InboundPacket): boolean;
 }
 
-interface Queued {
-  readonly message: Accepted;
-  readonly qos: QoS;
-  readonly retain: boolean;
-  readonly subscriptionId: number | undefined;
-}
-
-/** What the broker keeps for one client id: subscriptions, a queue, and what is not yet acknowledged. */
+/** What the broker owes one client id, connected or not. */
 export class Session {
-  readonly subscriptions = new Map<string, Subscription>();
-  peer: Peer | undefined;
+  /** While it is away. */
+  expiresAt = Infinity;
+  delayedWill: Timer | undefined;
+  /** That of its last connection. */
   protocolVersion: 4 | 5 = 5;
-  expirySeconds = 0;
-  expiry: Timer | undefined;
-  private readonly queue = new Denque<Queued>();
-  private readonly inFlight = new Map<number, Queued>();
-  private lastPacketId = 0;
+
+  private receiver: Receiver | undefined;
+  private readonly queue = new Denque<Outgoing>();
+  private readonly unacknowledged = new Map<number, Outgoing>();
+  /** Unacknowledged messages that the present connection has not been sent yet. */
+  private toResend = new Set<number>();
+  private lastId = 0;
 
   constructor(
     readonly clientId: string,
@@ -52,55 +33,71 @@ export class Session {
     private readonly maxQueued: number,
   ) {}
 
-  /** What was in flight is sent again first, under its old packet id. */
-  attach(peer: Peer): void {
-    this.peer = peer;
-    this.protocolVersion = peer.protocolVersion;
-    for (const [packetId, queued] of this.inFlight) this.send(peer, queued, packetId, true);
-    this.pump();
+  get isExpired(): boolean {
+    return this.expiresAt <= this.clock.now();
   }
 
-  /** As on a real broker, a full queue discards the message and tells nobody. */
-  offer(message: Accepted, { qos, id }: Pick<Subscription, 'qos' | 'id'>, retain: boolean): void {
-    const queued = { message, qos: Math.min(qos, message.qos) as QoS, retain, subscriptionId: id };
-    if ((queued.qos === 0 && !this.peer) || this.queue.length >= this.maxQueued) return;
-    this.queue.push(queued);
-    this.pump();
+  attach(receiver: Receiver): void {
+    this.receiver = receiver;
+    this.protocolVersion = receiver.protocolVersion;
+    this.expiresAt = Infinity;
+    this.delayedWill?.cancel();
+    this.toResend = new Set(this.unacknowledged.keys());
+    this.sendDue();
   }
 
-  acknowledge(packetId: number): void {
-    if (this.inFlight.delete(packetId)) this.pump();
+  detach(keepFor: number): void {
+    this.receiver = undefined;
+    this.expiresAt = this.clock.now() + keepFor;
   }
 
-  private pump(): void {
-    const { peer, queue, inFlight } = this;
-    for (let next = queue.peekFront(); peer && next; next = queue.peekFront()) {
-      if (next.qos > 0 && inFlight.size >= peer.receiveMaximum) return;
-      queue.shift();
-      if (next.message.expiresAt <= this.clock.now()) continue;
-      const packetId = next.qos > 0 ? this.freePacketId() : undefined;
-      if (packetId) inFlight.set(packetId, next);
-      this.send(peer, next, packetId, false);
+  /** False where the queue is full, and the message is lost. */
+  offer(outgoing: Outgoing): boolean {
+    if (outgoing.qos === 0) {
+      this.send(outgoing, undefined, false);
+      return true;
+    }
+    if (!this.hasRoom() && this.queue.length >= this.maxQueued) return false;
+    this.queue.push(outgoing);
+    this.sendDue();
+    return true;
+  }
+
+  acknowledge(packetIds: readonly number[]): void {
+    for (const id of packetIds) {
+      this.unacknowledged.delete(id);
+      this.toResend.delete(id);
+    }
+    this.sendDue();
+  }
+
+  private hasRoom(): boolean {
+    return this.receiver !== undefined && this.unacknowledged.size - this.toResend.size < this.receiver.window;
+  }
+
+  private sendDue(): void {
+    for (const id of this.toResend) {
+      if (!this.hasRoom()) return;
+      this.toResend.delete(id);
+      if (!this.send(this.unacknowledged.get(id) as Outgoing, id, true)) this.unacknowledged.delete(id);
+    }
+    while (this.hasRoom() && !this.queue.isEmpty()) {
+      const outgoing = this.queue.shift() as Outgoing;
+      const id = this.nextId();
+      if (this.send(outgoing, id, false)) this.unacknowledged.set(id, outgoing);
     }
   }
 
-  private freePacketId(): number {
-    do this.lastPacketId = (this.lastPacketId % 0xffff) + 1;
-    while (this.inFlight.has(this.lastPacketId));
-    return this.lastPacketId;
+  private send(outgoing: Outgoing, messageId: number | undefined, dup: boolean): boolean {
+    const { receiver } = this;
+    const now = this.clock.now();
+    if (!receiver || outgoing.message.expiresAt < now) return false;
+    return receiver.receive(packetOf(outgoing, { messageId, dup, protocolVersion: receiver.protocolVersion, now }));
   }
 
-  private send(peer: Peer, queued: Queued, messageId: number | undefined, dup: boolean): void {
-    const { message, qos, retain, subscriptionId } = queued;
-    const packet: InboundPacket = { cmd: 'publish', topic: message.topic, payload: message.payload, qos, retain, dup };
-    if (messageId) packet.messageId = messageId;
-    if (peer.protocolVersion === 5 && (message.properties || subscriptionId)) {
-      const properties = (packet.properties = { ...message.properties });
-      if (subscriptionId) properties.subscriptionIdentifier = subscriptionId;
-      if (message.expiresAt !== Infinity) {
-        properties.messageExpiryInterval = Math.max(Math.ceil((message.expiresAt - this.clock.now()) / 1000), 0);
-      }
-    }
-    peer.send(packet);
+  private nextId(): number {
+    do this.lastId = (this.lastId % 0xffff) + 1;
+    while (this.unacknowledged.has(this.lastId));
+    return this.lastId;
   }
 }

@@ -1,42 +1,65 @@
-import { FilterIndex } from '../../mqtt/connection/topics.js';
-import type { Subscription } from './session.js';
+import { FilterIndex, splitShare } from '../../mqtt/connection/topics.js';
+import type { SubscribeRequest } from '../../mqtt/link.js';
+import type { Session } from './session.js';
 
-/** Every session's subscriptions, by the topics that they match. */
+/** With the options that only other clients ask for. */
+export interface SubscriptionOptions extends SubscribeRequest {
+  readonly noLocal?: boolean;
+  readonly retainAsPublished?: boolean;
+}
+
+export interface Subscription extends SubscriptionOptions {
+  readonly session: Session;
+}
+
+/** All who subscribed with one text. Where it is shared they take turns. */
+interface Audience {
+  readonly isShared: boolean;
+  readonly members: Map<Session, Subscription>;
+}
+
 export class Subscriptions {
-  private readonly index = new FilterIndex<Subscription>();
-  private readonly turns = new Map<string, number>();
+  private readonly audiences = new Map<string, Audience>();
+  private readonly index = new FilterIndex<Audience>();
 
-  /** `name` is the filter as the client gave it. Returns whether it is new to its session. */
-  add(name: string, subscription: Subscription): boolean {
-    const isNew = !this.remove(subscription.session, name);
-    subscription.session.subscriptions.set(name, subscription);
-    this.index.add(subscription.filter, subscription);
+  /** Replaces the session's subscription to the same filter. True if there was none. */
+  add(subscription: Subscription): boolean {
+    let audience = this.audiences.get(subscription.filter);
+    if (!audience) {
+      const { group, filter } = splitShare(subscription.filter);
+      audience = { isShared: group !== undefined, members: new Map() };
+      this.audiences.set(subscription.filter, audience);
+      this.index.add(filter, audience);
+    }
+    const isNew = !audience.members.has(subscription.session);
+    audience.members.set(subscription.session, subscription);
     return isNew;
   }
 
-  remove(session: Subscription['session'], name: string): boolean {
-    const subscription = session.subscriptions.get(name);
-    if (subscription) this.index.remove(subscription.filter, subscription);
-    return session.subscriptions.delete(name);
+  remove(session: Session, filter: string): void {
+    const audience = this.audiences.get(filter);
+    if (!audience?.members.delete(session) || audience.members.size > 0) return;
+    this.audiences.delete(filter);
+    this.index.remove(splitShare(filter).filter, audience);
   }
 
-  /** As on Mosquitto: a group's members take turns even while away, and MQTT 3.1.1 gets one copy for overlaps. */
-  receiversOf(topic: string): Subscription[] {
-    const receivers: Subscription[] = [];
-    const groups = new Map<string, Subscription[]>();
-    for (const subscription of this.index.match(topic).toSorted((a, b) => b.qos - a.qos)) {
-      const { group, filter, session } = subscription;
-      if (group !== undefined) {
-        groups.set(`${group}/${filter}`, [...(groups.get(`${group}/${filter}`) ?? []), subscription]);
-      } else if (session.protocolVersion === 5 || !receivers.some((other) => other.session === session)) {
-        receivers.push(subscription);
+  removeAll(session: Session): void {
+    for (const filter of this.audiences.keys()) this.remove(session, filter);
+  }
+
+  /** As on Mosquitto, a member of a group keeps its turn while it is away. */
+  recipients(topic: string): Subscription[] {
+    const recipients: Subscription[] = [];
+    for (const { isShared, members } of this.index.match(topic)) {
+      for (const [session, subscription] of members) {
+        if (session.isExpired) continue;
+        recipients.push(subscription);
+        if (!isShared) continue;
+        members.delete(session);
+        members.set(session, subscription);
+        break;
       }
     }
-    for (const [name, members] of groups) {
-      const turn = this.turns.get(name) ?? 0;
-      this.turns.set(name, turn + 1);
-      receivers.push(members[turn % members.length]);
-    }
-    return receivers;
+    return recipients;
   }
 }
