@@ -1,5 +1,5 @@
-import { MqttRecord, type ReadPacket } from '@nestjs/microservices';
-import { OutcomesError } from '../../core/errors.js';
+import { MqttRecord, type ReadPacket, type WritePacket } from '@nestjs/microservices';
+import { OutcomesError, PublishError } from '../../core/errors.js';
 import type { ModuleContext } from '../../core/nest/outcomes-app.js';
 import type { Pattern } from '../../core/pattern.js';
 import { type PublishDone, Publisher } from '../../core/publisher.js';
@@ -7,7 +7,7 @@ import { Connection } from '../connection/connection.js';
 import { checkMqttOptions, type MqttOptions } from '../options.js';
 import { mqttTransport } from '../transport.js';
 import { Outgoing } from './outgoing.js';
-import { type MqttPublishOptions, packetOf } from './publish-options.js';
+import { type MqttPublishOptions, optionsOfRecord, packetOf } from './publish-options.js';
 
 /** Publishes to MQTT on a connection of its own, which it opens at the first message. */
 export class MqttPublisher extends Publisher<MqttPublishOptions, void> {
@@ -15,6 +15,7 @@ export class MqttPublisher extends Publisher<MqttPublishOptions, void> {
   private readonly outgoing: Outgoing;
   private readonly protocolVersion: number | undefined;
   private opening: Promise<unknown> | undefined;
+  private isClosed = false;
 
   constructor(options: MqttOptions, context?: ModuleContext) {
     const settings = checkMqttOptions(options, context?.app.runtime);
@@ -31,7 +32,19 @@ export class MqttPublisher extends Publisher<MqttPublishOptions, void> {
 
   /** Connects now, and rejects if the broker is away. Publishing does not need it. */
   async connect(): Promise<void> {
-    await this.open();
+    if (this.isClosed) throw new PublishError('PUBLISHER_CLOSED', 'Cannot connect: the publisher has closed.');
+    const { link, problem } = this.connection;
+    if (problem) throw problem;
+    if (!link) await this.open();
+  }
+
+  /** Resolves when the broker has confirmed the message. `data` may be what Nest's `MqttRecordBuilder` builds. */
+  override publish(topic: Pattern, data: unknown, options?: MqttPublishOptions): Promise<void>;
+  /** @deprecated `ClientProxy`'s request hook, which this transport does not serve. */
+  override publish(packet: ReadPacket, callback: (packet: WritePacket) => void): never;
+  override publish(topic: Pattern, data: unknown, options?: MqttPublishOptions): Promise<void> {
+    if (!(data instanceof MqttRecord)) return super.publish(topic, data, options);
+    return super.publish(topic, data.data, { ...optionsOfRecord(data), ...options });
   }
 
   /** The mqtt.js client of the current connection. */
@@ -47,6 +60,7 @@ export class MqttPublisher extends Publisher<MqttPublishOptions, void> {
   }
 
   protected async disconnect(): Promise<void> {
+    this.isClosed = true;
     this.outgoing.failAll();
     await this.connection.close();
   }
@@ -55,32 +69,10 @@ export class MqttPublisher extends Publisher<MqttPublishOptions, void> {
     return this.protocolVersion === 5;
   }
 
-  /** `emit` takes what Nest's `MqttRecordBuilder` builds. */
-  protected override dispatchEvent<Result>(packet: ReadPacket<unknown>): Promise<Result> {
-    const { data } = packet;
-    if (!(data instanceof MqttRecord)) return super.dispatchEvent(packet);
-    const { qos, retain, properties = {} } = data.options ?? {};
-    const { userProperties, messageExpiryInterval, contentType, correlationData, responseTopic } = properties;
-    return this.publish(packet.pattern as Pattern, data.data, {
-      qos,
-      retain,
-      headers: userProperties,
-      contentType,
-      correlationData,
-      responseTopic,
-      payloadFormatIndicator: properties.payloadFormatIndicator,
-      expiry: messageExpiryInterval === undefined ? undefined : messageExpiryInterval * 1000,
-    }) as Promise<Result>;
-  }
-
   /** One attempt, whose failure is told; after it the connection keeps trying by itself. */
   private open(): Promise<unknown> {
-    const { connection } = this;
-    if (this.opening && connection.status !== 'connecting' && !connection.link)
-      return Promise.reject(connection.problem);
-    if (connection.link) return Promise.resolve();
-    return (this.opening ??= connection.open().catch((error: unknown) => {
-      connection.keepTrying();
+    return (this.opening ??= this.connection.open().catch((error: unknown) => {
+      if (!this.isClosed) this.connection.keepTrying();
       throw error;
     }));
   }

@@ -1,3 +1,5 @@
+import type { MqttRecord } from '@nestjs/microservices';
+import { isUint8Array } from 'node:util/types';
 import type { Headers } from '../../core/delivery.js';
 import { type Duration, DURATION_FORMS, parseDuration } from '../../core/duration.js';
 import { PublishError } from '../../core/errors.js';
@@ -28,6 +30,21 @@ const PROPERTY_OPTIONS = [
 ];
 const LONGEST_EXPIRY = 0xffff_ffff;
 
+export function optionsOfRecord({ options }: MqttRecord<unknown>): MqttPublishOptions {
+  const { qos, retain, properties = {} } = options ?? {};
+  const { userProperties, messageExpiryInterval, contentType, correlationData, responseTopic } = properties;
+  return {
+    qos,
+    retain,
+    headers: userProperties,
+    contentType,
+    correlationData,
+    responseTopic,
+    payloadFormatIndicator: properties.payloadFormatIndicator,
+    expiry: messageExpiryInterval === undefined ? undefined : messageExpiryInterval * 1000,
+  };
+}
+
 /** The packet for a publish, or a `PublishError` for one that no broker would take whole. */
 export function packetOf(
   topic: string,
@@ -42,6 +59,7 @@ export function packetOf(
   const badTopic = topicFault(topic);
   if (badTopic) refuse(`the topic is not valid: ${badTopic}`);
   if (qos !== 0 && qos !== 1 && qos !== 2) refuse('qos must be 0, 1 or 2');
+  if (typeof retain !== 'boolean') refuse('retain must be true or false');
   let properties: PublishProperties | undefined;
   for (const key in options) {
     if (key === 'qos' || key === 'retain' || options[key as 'headers'] === undefined) continue;
@@ -61,7 +79,11 @@ function propertiesOf(options: MqttPublishOptions, refuse: (fault: string) => ne
   const properties: PublishProperties = {};
   if (headers) properties.userProperties = { ...headers } as PublishProperties['userProperties'];
   if (contentType !== undefined) properties.contentType = contentType;
-  if (correlationData !== undefined) properties.correlationData = Buffer.from(correlationData);
+  if (correlationData !== undefined) {
+    if (typeof correlationData !== 'string' && !isUint8Array(correlationData))
+      refuse('correlationData must be text or bytes');
+    properties.correlationData = Buffer.from(correlationData);
+  }
   if (responseTopic !== undefined) properties.responseTopic = responseTopic;
   if (payloadFormatIndicator !== undefined) properties.payloadFormatIndicator = payloadFormatIndicator;
   if (expiry !== undefined) {
