@@ -9,9 +9,8 @@ import { RetainedMessages } from './retained.js';
 import { Session } from './session.js';
 import { type Subscription, type SubscriptionOptions, Subscriptions } from './subscriptions.js';
 
-/** The defaults are Mosquitto's. */
 export interface MemoryMqttOptions {
-  /** Messages that wait for one session, beyond its unacknowledged ones. More are lost, silently. Default 1,000. */
+  /** Messages that wait for one session, beyond its unacknowledged ones. More are lost, silently. Default: no limit. */
   maxQueued?: number;
   /** Unacknowledged messages of a client that names no Receive Maximum, as on MQTT 3.1.1. Default 20. */
   maxInflight?: number;
@@ -66,7 +65,7 @@ export class Broker {
     const earlier = this.sessions.get(clientId);
     if (earlier && !clean && !earlier.isExpired) return { session: earlier, sessionPresent: true };
     if (earlier) this.endSession(earlier);
-    const session = new Session(clientId, this.clock, this.options.maxQueued ?? 1000);
+    const session = new Session(clientId, this.clock, this.options.maxQueued ?? Infinity);
     this.sessions.set(clientId, session);
     return { session, sessionPresent: false };
   }

@@ -1,5 +1,6 @@
 import type { Clock } from '../../core/clock.js';
-import { disconnection, Reason, refusal } from '../../mqtt/connection/link-errors.js';
+import { PublishError } from '../../core/errors.js';
+import { disconnection, Reason } from '../../mqtt/connection/link-errors.js';
 import { publishRefusal, publishSize, sendableProperties, sizeRefusal } from '../../mqtt/connection/publish-rules.js';
 import type { ConnectRequest, LinkListener, MqttConnector, OutboundPacket } from '../../mqtt/link.js';
 import { Broker, type MemoryMqttOptions } from './broker.js';
@@ -11,7 +12,7 @@ export type { MemoryMqttOptions } from './broker.js';
 export type { BrokerMessage } from './message.js';
 
 /** The connections of one process. */
-export interface MemoryMqttClient {
+export interface MemoryMqttProcess {
   readonly connector: MqttConnector;
   /** As if the process had died: cuts every link that the connector made, and refuses its later ones. */
   sever(): void;
@@ -24,7 +25,7 @@ export class MemoryMqtt {
   /** While false, attempts to connect fail. */
   isReachable = true;
 
-  private readonly broker: Broker;
+  readonly broker: Broker;
   private readonly links = new Map<string, MemoryLink>();
   private anonymousClients = 0;
 
@@ -45,7 +46,7 @@ export class MemoryMqtt {
   }
 
   /** A connector whose links can be severed together. */
-  client(): MemoryMqttClient {
+  newProcess(): MemoryMqttProcess {
     const owner = { links: new Set<MemoryLink>(), isSevered: false };
     return {
       connector: (request, listener) => this.connect(request, listener, owner),
@@ -62,7 +63,8 @@ export class MemoryMqtt {
     const { topic, payload, qos = 1, retain = false } = message;
     const packet = { topic, payload, qos, retain, properties: sendableProperties(message.properties, features) };
     const refused = publishRefusal(packet, features) ?? sizeRefusal(publishSize(packet, 5), features);
-    if (refused) throw refusal(`Cannot publish to '${topic}': ${refused.message}.`, refused.reasonCode);
+    if (refused)
+      throw new PublishError('PUBLISH_INVALID', `Cannot publish to '${topic}': ${refused.message}.`, refused);
     return this.broker.publish(packet);
   }
 
@@ -80,7 +82,7 @@ export class MemoryMqtt {
    * Refuses the next `count` publishes of clients, on any topic or on some. At QoS 0 and on MQTT 3.1.1 the client is
    * not told. Like the other faults, it returns a function that takes it back.
    */
-  refusePublishes(count = 1, topics?: TopicSelector, reasonCode: number = Reason.notAuthorized): () => void {
+  refuseNextPublish(topics?: TopicSelector, count = 1, reasonCode: number = Reason.notAuthorized): () => void {
     return this.broker.refusals.add(count, topics, reasonCode);
   }
 
@@ -91,7 +93,7 @@ export class MemoryMqtt {
   }
 
   /** Delivers each of the next `count` messages that have a subscriber twice, as when a publisher sends again. */
-  duplicate(count = 1, topics?: TopicSelector): () => void {
+  duplicateNext(topics?: TopicSelector, count = 1): () => void {
     return this.broker.duplicates.add(count, topics, true);
   }
 
