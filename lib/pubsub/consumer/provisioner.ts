@@ -1,0 +1,85 @@
+import { type Clock, ClockScope, sleep } from '../../core/clock.js';
+import { OutcomesError } from '../../core/errors.js';
+import type { ApiError, PubSubApi, SubscriptionDefinition } from '../api.js';
+import { LIMITS } from '../client/limits.js';
+import { subscriptionPath, topicPath } from '../client/names.js';
+import { isTransient, Status } from '../client/status.js';
+import type { PubSubHandlerSettings, SubscriptionSetup } from '../options.js';
+import type { PubSubRoute } from './context.js';
+
+const RETRY_DELAY = 500;
+
+/** Creates what `createWithTopic` asks for. */
+export class Provisioner {
+  /** Why the last call failed. A refusal is not fatal: the subscription may exist, and then subscribing is enough. */
+  failure: ApiError | undefined;
+  private readonly clock: ClockScope;
+
+  constructor(
+    private readonly api: PubSubApi,
+    clock: Clock,
+  ) {
+    this.clock = new ClockScope(clock);
+  }
+
+  /** `routes` share one subscription. It retries through an outage until `stop`. */
+  async provide(routes: readonly PubSubRoute[]): Promise<void> {
+    const settings = routes.map((route) => route.settings).filter(({ createWithTopic }) => createWithTopic);
+    const setup = settings[0]?.createWithTopic;
+    if (!setup) return;
+    const letterTopics = new Set([setup.deadLetterPolicy?.topic, ...settings.map((each) => each.deadLetterTopic)]);
+    for (const topic of letterTopics) if (topic !== undefined) await this.createLetterTopic(this.pathOf(topic));
+
+    // The subscription comes first, so that a topic that exists, perhaps another team's, is never touched.
+    const definition = this.define(settings[0], setup);
+    const create = (): Promise<void> => this.api.createSubscription(definition);
+    if ((await this.statusOf(create)) !== Status.NOT_FOUND) return;
+    await this.statusOf(() => this.api.createTopic(definition.topic));
+    if (!this.failure) await this.statusOf(create);
+  }
+
+  stop(): void {
+    this.clock.end();
+  }
+
+  /** Pub/Sub discards what is published to a topic with no subscription, so one that we create gets one. */
+  private async createLetterTopic(topic: string): Promise<void> {
+    if ((await this.statusOf(() => this.api.createTopic(topic))) !== Status.OK) return;
+    const name = `${topic.replace(/\/topics\/(?=[^/]*$)/, '/subscriptions/')}-kept`;
+    await this.statusOf(() => this.api.createSubscription({ name, topic }));
+    if (!this.failure) return;
+    const text = `The new topic '${topic}' keeps no dead letter until it has a subscription. Create one: ${this.failure.message}`;
+    throw new OutcomesError('CONNECT_FAILED', text, { cause: this.failure });
+  }
+
+  private define(settings: PubSubHandlerSettings, setup: SubscriptionSetup): SubscriptionDefinition {
+    const { deadLetterPolicy: policy, filter } = setup;
+    return {
+      name: subscriptionPath(this.api.projectId, settings.subscription),
+      topic: this.pathOf(setup.topic),
+      ackDeadlineSeconds: settings.ackExtension / 1000,
+      enableMessageOrdering: setup.ordering ?? false,
+      enableExactlyOnceDelivery: setup.exactlyOnce ?? false,
+      ...(filter !== undefined && { filter }),
+      ...(policy && {
+        deadLetterPolicy: {
+          deadLetterTopic: this.pathOf(policy.topic),
+          maxDeliveryAttempts: policy.maxAttempts ?? LIMITS.minDeliveryAttempts,
+        },
+      }),
+    };
+  }
+
+  private pathOf(topic: string): string {
+    return topicPath(this.api.projectId, topic);
+  }
+
+  private async statusOf(call: () => Promise<void>): Promise<number> {
+    for (;;) {
+      const error = await call().catch((failure: ApiError) => failure);
+      this.failure = error && error.code !== Status.ALREADY_EXISTS ? error : undefined;
+      if (!isTransient(error)) return error ? error.code : Status.OK;
+      await sleep(this.clock, RETRY_DELAY);
+    }
+  }
+}

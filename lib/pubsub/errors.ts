@@ -1,0 +1,18 @@
+import { formatDuration } from '../core/duration.js';
+import { OutcomesError } from '../core/errors.js';
+
+/** A handler asked for a longer delay than its `maxLease`. Both figures are in milliseconds. */
+export class DelayBeyondLeaseError extends OutcomesError {
+  constructor(
+    handler: string,
+    readonly delay: number,
+    readonly maxLease: number,
+  ) {
+    super(
+      'DELAY_BEYOND_LEASE',
+      `retryAfter(${formatDuration(delay)}) is longer than its maxLease of ${formatDuration(maxLease)}, ` +
+        'so the message comes back without that delay. Raise maxLease, or ask for less.',
+      { handler },
+    );
+  }
+}

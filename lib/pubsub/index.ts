@@ -1,0 +1,15 @@
+export { DelayBeyondLeaseError } from './errors.js';
+export type {
+  GoogleClientOptions,
+  PubSubHandlerDefaults,
+  PubSubHandlerOptions,
+  PubSubHandlerOverrides,
+  PubSubOptions,
+  SubscriptionSetup,
+} from './options.js';
+export { PubSubPublisher, type PubSubPublishOptions } from './publisher/pubsub.publisher.js';
+export { PubSubDelivery } from './pubsub.delivery.js';
+export { PubSubEvent } from './pubsub.event.js';
+export { PubSubModule } from './pubsub.module.js';
+export { PubSubServer } from './pubsub.server.js';
+export { PUBSUB } from './transport.js';
