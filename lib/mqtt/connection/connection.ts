@@ -58,6 +58,7 @@ export class Connection {
 
   /** In place of `open`, for an owner that can wait for a broker that is away from the start. */
   keepTrying(): void {
+    if (this.stop.signal.aborted) return;
     this.setStatus('connecting');
     this.attempt();
   }
