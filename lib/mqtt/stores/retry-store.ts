@@ -82,3 +82,6 @@ export interface RetryStore {
   /** Gives up this owner's records, so that other replicas may adopt them, and disconnects in bounded time. */
   close(): Promise<void>;
 }
+
+/** The `handler` of a record that the service routes by its topic. */
+export const NO_HANDLER = '(no handler)';

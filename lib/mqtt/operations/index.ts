@@ -1,0 +1,2 @@
+export type { DeadLetterSummary, OperationsOptions, Selection, ShelvedMessage, WaitingSummary } from './model.js';
+export { StoreOperations } from './store-operations.js';
