@@ -85,5 +85,7 @@ export interface SubscriptionDefinition {
   readonly enableMessageOrdering?: boolean;
   readonly enableExactlyOnceDelivery?: boolean;
   readonly filter?: string;
+  /** With no `ttl` in it, the subscription never expires. */
+  readonly expirationPolicy?: Record<string, never>;
   readonly deadLetterPolicy?: { readonly deadLetterTopic: string; readonly maxDeliveryAttempts: number };
 }

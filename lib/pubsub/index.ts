@@ -8,6 +8,7 @@ export type {
   SubscriptionSetup,
 } from './options.js';
 export { PubSubPublisher, type PubSubPublishOptions } from './publisher/pubsub.publisher.js';
+export { replayDeadLetters, type ReplayOptions } from './publisher/replay.js';
 export { PubSubDelivery } from './pubsub.delivery.js';
 export { PubSubEvent } from './pubsub.event.js';
 export { PubSubModule } from './pubsub.module.js';

@@ -3,9 +3,12 @@ import { ConfigurationError } from '../../core/errors.js';
 
 export type GoogleLibrary = typeof Google;
 
+/** Kept, as jest refuses an `import()` made just after one of several concurrent tests has ended. */
+let library: GoogleLibrary | undefined;
+
 export async function loadGoogleLibrary(): Promise<GoogleLibrary> {
   try {
-    return await import('@google-cloud/pubsub');
+    return (library ??= await import('@google-cloud/pubsub'));
   } catch (error) {
     // Any other failure to load is not cured by installing it.
     if (!/Cannot find (module|package) '@google-cloud\/pubsub'/.test((error as Error).message)) throw error;

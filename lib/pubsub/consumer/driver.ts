@@ -2,8 +2,8 @@ import { finishesWithin } from '../../core/clock.js';
 import type { Driver, DriverHost, RouteState, WaitingRetry } from '../../core/driver.js';
 import { formatDuration } from '../../core/duration.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
-import type { PubSubApi, PubSubConnector } from '../api.js';
-import { subscriptionPath } from '../client/names.js';
+import type { OutgoingMessage, PubSubApi, PubSubConnector } from '../api.js';
+import { subscriptionPath, topicPath } from '../client/names.js';
 import { Status } from '../client/status.js';
 import type { PubSubHandlerSettings, PubSubSettings } from '../options.js';
 import { Batcher } from '../publisher/batcher.js';
@@ -105,6 +105,17 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
 
   unwrap(): unknown {
     return this.connection?.api.unwrap();
+  }
+
+  /** Publishes on the connection that `open` has made. */
+  publish(topic: string, message: OutgoingMessage): Promise<string> {
+    const { api, batcher } = this.connection as Connection;
+    return batcher.publish(topicPath(api.projectId, topic), message);
+  }
+
+  /** Nacks all that is unsettled, holds included, whose delays `close` would keep. */
+  handBackAll(): void {
+    for (const subscription of this.subscriptions.values()) subscription.handBackAll();
   }
 
   private async connectOnce(): Promise<void> {

@@ -46,7 +46,8 @@ export class Provisioner {
   private async createLetterTopic(topic: string): Promise<void> {
     if ((await this.statusOf(() => this.api.createTopic(topic))) !== Status.OK) return;
     const name = `${topic.replace(/\/topics\/(?=[^/]*$)/, '/subscriptions/')}-kept`;
-    await this.statusOf(() => this.api.createSubscription({ name, topic }));
+    // Nobody reads it, and by default the service deletes a subscription that is idle for 31 days.
+    await this.statusOf(() => this.api.createSubscription({ name, topic, expirationPolicy: {} }));
     if (!this.failure) return;
     const text = `The new topic '${topic}' keeps no dead letter until it has a subscription. Create one: ${this.failure.message}`;
     throw new OutcomesError('CONNECT_FAILED', text, { cause: this.failure });
@@ -75,9 +76,11 @@ export class Provisioner {
   }
 
   private async statusOf(call: () => Promise<void>): Promise<number> {
-    for (;;) {
+    for (let isRetry = false; ; isRetry = true) {
       const error = await call().catch((failure: ApiError) => failure);
       this.failure = error && error.code !== Status.ALREADY_EXISTS ? error : undefined;
+      // The call before may have lost only its answer.
+      if (isRetry && !this.failure) return Status.OK;
       if (!isTransient(error)) return error ? error.code : Status.OK;
       await sleep(this.clock, RETRY_DELAY);
     }

@@ -76,8 +76,12 @@ export class Subscription {
   async close(): Promise<void> {
     this.stopIntake();
     await this.acker.drain();
-    for (const lease of this.leases.all()) this.leases.handBack(lease, 0);
+    this.handBackAll();
     await this.acker.drain();
+  }
+
+  handBackAll(): void {
+    for (const lease of this.leases.all()) this.leases.handBack(lease, 0);
   }
 
   state(route: PubSubRoute): RouteState {

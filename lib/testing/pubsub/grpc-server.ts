@@ -25,8 +25,7 @@ const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.
 
 /** Serves the broker on loopback, where Google's clients take it for their emulator. */
 export async function servePubSub(broker: MemoryPubSub, { port = 0 }: { port?: number } = {}): Promise<LocalPubSub> {
-  const library = await loadGoogleLibrary();
-  const grpc = await import('@grpc/grpc-js');
+  const [library, grpc] = await Promise.all([loadGoogleLibrary(), import('@grpc/grpc-js')]);
   const { StreamingPullRequest, StreamingPullResponse } = library.protos.google.pubsub.v1;
   const toStatus: ToStatus = (error) => statusOf(error as ApiError, new grpc.Metadata(), library.protos);
   // The broker refuses an oversized request itself, with the service's status.
