@@ -22,7 +22,7 @@ export class Session {
 
   private receiver: Receiver | undefined;
   private readonly queue = new Denque<Outgoing>();
-  private readonly inFlight = new Map<number, Outgoing>();
+  private readonly unacknowledged = new Map<number, Outgoing>();
   /** Unacknowledged messages that the present connection has not been sent yet. */
   private toResend = new Set<number>();
   private lastId = 0;
@@ -42,7 +42,7 @@ export class Session {
     this.protocolVersion = receiver.protocolVersion;
     this.expiresAt = Infinity;
     this.delayedWill?.cancel();
-    this.toResend = new Set(this.inFlight.keys());
+    this.toResend = new Set(this.unacknowledged.keys());
     this.sendDue();
   }
 
@@ -65,26 +65,26 @@ export class Session {
 
   acknowledge(packetIds: readonly number[]): void {
     for (const id of packetIds) {
-      this.inFlight.delete(id);
+      this.unacknowledged.delete(id);
       this.toResend.delete(id);
     }
     this.sendDue();
   }
 
   private hasRoom(): boolean {
-    return this.receiver !== undefined && this.inFlight.size - this.toResend.size < this.receiver.window;
+    return this.receiver !== undefined && this.unacknowledged.size - this.toResend.size < this.receiver.window;
   }
 
   private sendDue(): void {
     for (const id of this.toResend) {
       if (!this.hasRoom()) return;
       this.toResend.delete(id);
-      if (!this.send(this.inFlight.get(id) as Outgoing, id, true)) this.inFlight.delete(id);
+      if (!this.send(this.unacknowledged.get(id) as Outgoing, id, true)) this.unacknowledged.delete(id);
     }
     while (this.hasRoom() && !this.queue.isEmpty()) {
       const outgoing = this.queue.shift() as Outgoing;
       const id = this.nextId();
-      if (this.send(outgoing, id, false)) this.inFlight.set(id, outgoing);
+      if (this.send(outgoing, id, false)) this.unacknowledged.set(id, outgoing);
     }
   }
 
@@ -97,7 +97,7 @@ export class Session {
 
   private nextId(): number {
     do this.lastId = (this.lastId % 0xffff) + 1;
-    while (this.inFlight.has(this.lastId));
+    while (this.unacknowledged.has(this.lastId));
     return this.lastId;
   }
 }

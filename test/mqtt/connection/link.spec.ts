@@ -12,8 +12,8 @@ import { Peer, PERSISTENT } from './peer.js';
 const MAX_PACKET = 300_000;
 const newBroker = () => new MemoryMqtt(systemClock, { maximumPacketSize: MAX_PACKET });
 
-const legs: Record<string, () => Promise<{ url: string; connector?: MqttConnector; close(): unknown }>> = {
-  'the memory broker': async () => ({ url: '', connector: newBroker().connector, close: () => undefined }),
+const legs: Record<string, () => Promise<{ url: string; connector?: MqttConnector; close(): Promise<void> }>> = {
+  'the memory broker': async () => ({ url: '', connector: newBroker().connector, close: async () => undefined }),
   'the memory broker over TCP': () => serveMqtt(newBroker()),
   Mosquitto: async () => {
     const mosquitto = await startMosquitto({ recent: true, config: `max_packet_size ${MAX_PACKET}` });
@@ -40,7 +40,7 @@ for (const [name, start] of Object.entries(legs)) {
     beforeAll(async () => void (broker = await start()));
     beforeEach(async () => void ([sender, topic] = [await connect(), randomUUID()]));
     afterEach(() => Promise.all(peers.splice(0).map(({ link }) => link.end())));
-    afterAll(async () => void (await broker.close()));
+    afterAll(() => broker.close());
 
     it.each([5, 4] as const)('redelivers only what was not acknowledged, on version %i', async (protocolVersion) => {
       const options = { ...PERSISTENT, protocolVersion, clientId: topic };
