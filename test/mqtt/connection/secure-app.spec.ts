@@ -40,7 +40,7 @@ function makeCertificate(name: string): { cert: Buffer; key: Buffer } {
 }
 
 /** The local broker behind TLS, which asks for the client's certificate, or behind a WebSocket. */
-async function startGateway(scheme: Scheme): Promise<{ url: string; cut(): void }> {
+async function startGateway(scheme: Scheme): Promise<{ url: string; cut: () => void }> {
   const broker = await startLocalBrokers({ pubsub: false });
   const forward = (client: Duplex): void =>
     void pipeline(client, connect(Number(new URL(broker.mqttUrl).port), '127.0.0.1'), client, () => undefined);

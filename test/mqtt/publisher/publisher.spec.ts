@@ -14,7 +14,9 @@ function setUp(options: Partial<MqttOptions> = {}, limits: MemoryMqttOptions = {
   const broker = new MemoryMqtt(clock, limits);
   const seen: BrokerMessage[] = [];
   broker.onPublish((message) => seen.push(message));
-  const app = { runtime: { clock, connectors: { mqtt: broker.connector, pubsub: undefined } } } as OutcomesApp;
+  const app = {
+    runtime: { clock, connectors: { mqtt: broker.connector, pubsub: undefined } },
+  } as unknown as OutcomesApp;
   const publisher = new MqttPublisher({ url: 'mqtt://user:secret@broker', ...options }, { app, connection: undefined });
   return { clock, broker, publisher, seen, bodies: () => seen.map(({ payload }) => payload.toString()) };
 }
