@@ -1,5 +1,5 @@
 import 'reflect-metadata';
-import { Controller, type INestMicroservice } from '@nestjs/common';
+import { Controller } from '@nestjs/common';
 import {
   ClientMqtt,
   Ctx,
@@ -12,6 +12,7 @@ import {
   Transport,
 } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
+import { HandlerOutcome } from 'nestjs-outcomes';
 import { MqttModule, MqttPublisher, MqttServer } from 'nestjs-outcomes/mqtt';
 import { lastValueFrom } from 'rxjs';
 import { systemClock } from '../../lib/core/clock.js';
@@ -35,6 +36,11 @@ class Handlers {
   user(@Payload() payload: unknown) {
     this.seen.push({ payload });
   }
+
+  @EventPattern(42)
+  numbered(@Payload() payload: unknown) {
+    this.seen.push({ payload });
+  }
 }
 
 @Controller()
@@ -51,6 +57,7 @@ async function exchange(client: ClientMqtt | MqttPublisher, { seen }: Handlers):
     ['orders/1', { id: 1, data: 2 }],
     ['orders/2', record.build()],
     [{ cmd: 'created', role: 'user' }, [3]],
+    [42, 0],
   ];
   for (const [index, [pattern, data]] of events.entries()) {
     await lastValueFrom(client.emit(pattern, data), { defaultValue: undefined });
@@ -60,6 +67,7 @@ async function exchange(client: ClientMqtt | MqttPublisher, { seen }: Handlers):
     { payload: { id: 1, data: 2 }, topic: 'orders/1', headers: {} },
     { payload: 'text', topic: 'orders/2', headers: { tenant: 'a' } },
     { payload: [3] },
+    { payload: 0 },
   ]);
 }
 
@@ -84,6 +92,14 @@ for (const [name, start] of Object.entries(brokers)) {
       });
     };
 
+    const startNestServer = async (): Promise<Handlers> => {
+      const module = await Test.createTestingModule({ controllers: [Handlers, Requests] }).compile();
+      const strategy = new ServerMqtt({ url, protocolVersion: 5 });
+      await closeLater(module.createNestMicroservice({ strategy, logger: false })).listen();
+      await pingUntilAnswered();
+      return module.get(Handlers);
+    };
+
     beforeEach(async () => void ({ url } = closeLater(await start())));
     afterEach(async () => {
       for (const thing of toClose.splice(0)) await thing.close();
@@ -100,18 +116,34 @@ for (const [name, start] of Object.entries(brokers)) {
     });
 
     it("consumes what our publisher emits with codec: 'nest'", async () => {
-      const module = await Test.createTestingModule({ controllers: [Handlers, Requests] }).compile();
-      const strategy = new ServerMqtt({ url, protocolVersion: 5 });
-      const app: INestMicroservice = closeLater(module.createNestMicroservice({ strategy, logger: false }));
-      await app.listen();
-      await pingUntilAnswered();
-      await exchange(closeLater(new MqttPublisher({ url, codec: 'nest' })), app.get(Handlers));
+      await exchange(closeLater(new MqttPublisher({ url, codec: 'nest' })), await startNestServer());
     });
 
-    it('answers send() beside our server, in one app', async () => {
+    it("reads our bare payloads, but crops one that has a 'data' key", async () => {
+      const { seen } = await startNestServer();
+      const publisher = closeLater(new MqttPublisher({ url }));
+      await publisher.publish('orders/1', { order: 1 });
+      await publisher.publish('orders/1', { order: 2, data: 'inner' });
+      await until(() => seen.length >= 2);
+      expect(seen).toMatchObject([{ payload: { order: 1 } }, { payload: 'inner' }]);
+    });
+
+    it('takes the copy of our retry for a new event', async () => {
+      const { seen } = await startNestServer();
+      const ours = closeLater(new MqttServer({ url, clientId: 'ours' }));
+      await ours.subscribe('orders/1', (_, { attempt }) =>
+        attempt === 1 ? HandlerOutcome.retry() : HandlerOutcome.ack(),
+      );
+      await new Promise<void>((resolve, reject) => void ours.listen((error) => (error ? reject(error) : resolve())));
+      await lastValueFrom(closeLater(new ClientMqtt({ url })).emit('orders/1', 7), { defaultValue: undefined });
+      await until(() => seen.length >= 2);
+      expect(seen).toMatchObject([{ payload: 7 }, { payload: 7, headers: { 'x-retry-count': '1' } }]);
+    });
+
+    it('answers send() beside our server, in one app, where both run an event that names no transport', async () => {
       const module = await Test.createTestingModule({
         imports: [MqttModule.forRoot({ url, clientId: 'ours' })],
-        controllers: [Requests],
+        controllers: [Handlers, Requests],
       }).compile();
       const app = closeLater(module.createNestApplication({ logger: false }));
       app.connectMicroservice({ strategy: app.get(MqttServer) });
@@ -119,7 +151,13 @@ for (const [name, start] of Object.entries(brokers)) {
       await app.startAllMicroservices();
       await app.init();
       await pingUntilAnswered();
-      expect(await lastValueFrom(closeLater(new ClientMqtt({ url })).send('ping', 0))).toBe('pong');
+      const client = closeLater(new ClientMqtt({ url }));
+      expect(await lastValueFrom(client.send('ping', 0))).toBe('pong');
+
+      const { seen } = app.get(Handlers);
+      client.emit(42, 'once');
+      await until(() => seen.length >= 2);
+      expect(seen).toEqual([{ payload: 'once' }, { payload: 'once' }]);
     });
   });
 }
