@@ -1,3 +1,4 @@
+import { finishesWithin } from '../../core/clock.js';
 import { CODECS } from '../../core/codec.js';
 import { describeError, OutcomesError, PublishError } from '../../core/errors.js';
 import type { ModuleContext } from '../../core/nest/outcomes-app.js';
@@ -30,6 +31,7 @@ export class PubSubPublisher extends Publisher<PubSubPublishOptions, string> {
   private opening: Promise<void> | undefined;
   /** What was published while the client was being made. */
   private readonly early: { topic: string; message: OutgoingMessage; done: PublishDone<string> }[] = [];
+  private isClosed = false;
   private lastTopic = { name: '', path: '' };
 
   constructor(options: PubSubOptions = {}, context?: ModuleContext) {
@@ -63,8 +65,8 @@ export class PubSubPublisher extends Publisher<PubSubPublishOptions, string> {
   }
 
   protected async disconnect(): Promise<void> {
+    this.isClosed = true;
     this.failEarly('the publisher closed first');
-    await this.opening?.catch(() => undefined);
     this.client?.batcher.close();
     await this.client?.api.close();
   }
@@ -78,21 +80,16 @@ export class PubSubPublisher extends Publisher<PubSubPublishOptions, string> {
   }
 
   private async open(): Promise<void> {
-    const { clientOptions, publishTimeout } = this.settings;
-    const deadline = this.clock.after(publishTimeout, () =>
-      this.failEarly('no project id or credentials were found in time'),
-    );
     let api: PubSubApi;
     try {
-      api = await connectorOf(this.runtime)(clientOptions);
+      api = await this.makeClient();
     } catch (error) {
       this.opening = undefined;
       this.failEarly(describeError(error), error);
       throw error;
-    } finally {
-      deadline.cancel();
     }
-    const client = (this.client = { api, batcher: new Batcher(api, this.clock, publishTimeout) });
+    if (this.isClosed) return api.close();
+    const client = (this.client = { api, batcher: new Batcher(api, this.clock, this.settings.publishTimeout) });
     this._status$.next('connected');
     for (const { topic, message, done } of this.early.splice(0)) {
       try {
@@ -101,6 +98,14 @@ export class PubSubPublisher extends Publisher<PubSubPublishOptions, string> {
         done(error as Error, '');
       }
     }
+  }
+
+  private async makeClient(): Promise<PubSubApi> {
+    const { clientOptions, publishTimeout } = this.settings;
+    const connecting = connectorOf(this.runtime)(clientOptions);
+    if (await finishesWithin(this.clock, publishTimeout, connecting)) return connecting;
+    connecting.then((late) => late.close()).catch(() => undefined);
+    throw new OutcomesError('CONNECT_FAILED', 'no project id or credentials were found in time');
   }
 
   private batch(
