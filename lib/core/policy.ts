@@ -2,6 +2,7 @@ import { parseDuration } from './duration.js';
 import type { Backoff, HandlerSettings } from './handler-options.js';
 import type { History, Settlement } from './message.js';
 import type { HandlerOutcome } from './outcome.js';
+import { safeText } from './safe-text.js';
 
 export const DEFAULT_BACKOFF: Backoff = { max: 600_000, factor: 2, jitter: 0.2 };
 const FREE_IMMEDIATE_RETURNS = 3;
@@ -36,7 +37,12 @@ export function decide(verdict: Verdict, past: Past, settings: PolicySettings, r
 
   const errors = past.history.errors + (failure ? 1 : 0);
   const history: History = { ...past.history, errors, immediateReturns: 0 };
-  const dead = (reason: string): Settlement => ({ action: 'dead', reason, invalid: !!failure?.invalid, history });
+  const dead = (reason: string): Settlement => ({
+    action: 'dead',
+    reason: safeText(reason),
+    invalid: !!failure?.invalid,
+    history,
+  });
   const backoff = (step: number): number =>
     backoffDelay(settings, { step, error: failure?.error, defaultBackoff: past.defaultBackoff }, random);
   const lastError = failure ? `: ${failure.reason}` : '';

@@ -76,5 +76,5 @@ function stackFrames(error: unknown): string {
   const stack = (error as Partial<Error> | null | undefined)?.stack;
   if (typeof stack !== 'string') return '';
   const frames = stack.split('\n').filter((line) => line.startsWith('    at '));
-  return frames.map(escapeText).join('\n');
+  return frames.map((frame) => escapeText(frame)).join('\n');
 }

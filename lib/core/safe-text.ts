@@ -3,8 +3,12 @@ const ELLIPSIS = '...';
 const UNSAFE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Noncharacter_Code_Point}\p{Bidi_Control}]/gu;
 
 /** Text with the characters escaped that a terminal or log would act on, or that a broker disconnects for. */
-export function escapeText(text: string): string {
-  return text.replace(UNSAFE, (character) => `\\u{${(character.codePointAt(0) as number).toString(16)}}`);
+export function escapeText(text: string, escape: (character: string) => string = asCodePoint): string {
+  return text.replace(UNSAFE, escape);
+}
+
+function asCodePoint(character: string): string {
+  return `\\u{${(character.codePointAt(0) as number).toString(16)}}`;
 }
 
 /** Escaped text of at most 1 KB, fit for a header or a log line. */

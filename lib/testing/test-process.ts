@@ -94,6 +94,7 @@ export class TestProcess {
       const microservice = this.module.createNestMicroservice({ strategy });
       (microservice as unknown as { registerListeners(): void }).registerListeners();
     }
+    for (const server of all) this.app().checkHandlers(server);
     await this.host.listen();
     // A module without handlers is there for its publisher.
     this.servers = all.filter((server) => options.servers || server.hasHandlers);
@@ -116,10 +117,14 @@ export class TestProcess {
     this.network.sever();
   }
 
+  /** The unnamed ones first, so that `mqtt` is the broker of the unnamed connection. */
   private allServers(): AppServer[] {
+    return this.app().servers.toSorted((a, b) => Number(!!a.connection) - Number(!!b.connection));
+  }
+
+  private app(): OutcomesApp {
     try {
-      const { servers } = this.module.get<OutcomesApp>(OUTCOMES_APP);
-      return servers.toSorted((a, b) => Number(a.connection !== undefined) - Number(b.connection !== undefined));
+      return this.module.get<OutcomesApp>(OUTCOMES_APP);
     } catch (cause) {
       throw new Error('TestApp needs a module that imports PubSubModule or MqttModule.', { cause });
     }

@@ -65,6 +65,8 @@ export class PubSubBroker implements TestPubSub {
   }
 
   dropConnections(): void {
+    // The service ends healthy streams as a routine, which the app mends at once; an outage refuses the next one too.
+    this.broker.failNext('streamingPull', Status.UNAVAILABLE);
     this.broker.endStreams();
   }
 

@@ -1,0 +1,77 @@
+import { isUtf8 } from 'node:buffer';
+import type { StoreOperations } from '../mqtt/operations/store-operations.js';
+import type { Command, Invocation } from './invocation.js';
+import { withStore } from './mqtt-store.js';
+import { table, type Terminal } from './terminal.js';
+
+type Action = (store: StoreOperations, invocation: Invocation, terminal: Terminal) => Promise<void>;
+
+const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
+  async 'waiting list'(store, { flags: { handler } }, terminal) {
+    const waiting = await store.waiting({ handler, onProgress: terminal.progress('Read') });
+    const rows = waiting.map((retry) => [
+      retry.id,
+      retry.handler,
+      retry.topic,
+      retry.attempts,
+      retry.dueAt,
+      retry.owner,
+    ]);
+    terminal.result(waiting, () =>
+      rows.length === 0
+        ? ['No retry is waiting.']
+        : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DUE', 'OWNER'], rows),
+    );
+  },
+
+  async 'dead list'(store, { flags: { handler } }, terminal) {
+    const letters = await store.deadLetters({ handler, onProgress: terminal.progress('Read') });
+    const rows = letters.map((dead) => [dead.id, dead.handler, dead.topic, dead.attempts, dead.deadAt, dead.reason]);
+    terminal.result(letters, () =>
+      rows.length === 0
+        ? ['The shelf is empty.']
+        : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DEAD', 'REASON'], rows),
+    );
+  },
+
+  async 'dead show'(store, { target }, terminal) {
+    const { body, ...facts } = await store.deadLetter(target);
+    const encoding = isUtf8(body) ? 'utf8' : 'base64';
+    const text = body.toString(encoding);
+    terminal.result({ ...facts, encoding, body: text }, () => [
+      ...Object.entries({ ...facts, encoding })
+        .filter(([, value]) => value !== undefined)
+        .map(([name, value]) => `${name.padEnd(16)} ${typeof value === 'string' ? value : JSON.stringify(value)}`),
+      '',
+      ...text.split(/\r?\n/),
+    ]);
+  },
+
+  async 'dead replay'(store, { target, flags: { handler } }, terminal) {
+    const replayed = await store.replay(target, { handler, onProgress: terminal.progress('Replayed') });
+    terminal.result({ replayed }, () => [`Replayed ${replayed}.`]);
+  },
+
+  async 'dead purge'(store, { target, flags: { handler, yes } }, terminal) {
+    if (!yes) {
+      const count =
+        target === 'all' ? (await store.deadLetters({ handler })).length : await store.deadLetter(target).then(() => 1);
+      if (count > 0) await terminal.confirm(`Delete ${count} dead ${count === 1 ? 'letter' : 'letters'} for good?`);
+      else return terminal.result({ purged: 0 }, () => ['Purged 0.']);
+    }
+    const purged = await store.purge(target, { handler, onProgress: terminal.progress('Purged') });
+    terminal.result({ purged }, () => [`Purged ${purged}.`]);
+  },
+
+  async drain(store, { target, flags: { filter: filters, yes } }, terminal) {
+    if (!yes) await terminal.confirm(`End the session of '${target}'? No replica may be running under that id.`);
+    const drained = await store.drain(target, { filters, onProgress: terminal.progress('Drained') });
+    terminal.result({ drained }, () => [`Handed ${drained} to the service, and ended the session.`]);
+  },
+};
+
+export function runOnMqtt(invocation: Invocation, env: NodeJS.ProcessEnv, terminal: Terminal): Promise<void> {
+  const act = ACTIONS[invocation.command as keyof typeof ACTIONS];
+  const warn = ({ message }: Error): void => terminal.note(message);
+  return withStore(invocation, env, warn, (store) => act(store, invocation, terminal));
+}
