@@ -102,7 +102,7 @@ describe('handlers', () => {
     const seen: unknown[] = [];
     @Controller()
     class Legacy {
-      @EventPattern('sensors/+')
+      @EventPattern<string>('sensors/+')
       sensor(@Payload() data: unknown, @Ctx() context: MqttContext): void {
         seen.push([data, context.getTopic(), context.getPacket().qos, context instanceof MqttContext]);
       }

@@ -61,22 +61,23 @@ describe('a graceful stop', () => {
     ['hands over', 600],
   ] as const) {
     onMosquitto(`of an ephemeral replica ${backlog} its share, and leaves no session to take more`, async (scene) => {
-      const options = { group: 'g', session: 'ephemeral', concurrency: 1, shutdownTimeout } as const;
+      const retryStore = new TestStore();
+      const options = { group: 'g', session: 'ephemeral', concurrency: 1, shutdownTimeout, retryStore } as const;
       const leaving = await scene.service({ t: () => sleep(20) }, { ...options, clientId: 'pod-1' });
       const staying = await scene.service({ t: ack }, { ...options, clientId: 'pod-2' });
       await scene.publishAll('t', range(200));
       await leaving.close();
       await scene.publishAll('t', range(300).slice(200));
-      await staying.close();
+      // This store hands records over only at a start.
       const later = await scene.service({ t: ack }, { ...options, clientId: 'pod-3' });
 
       const handled = () => [leaving, staying, later].flatMap((service) => service.payloads());
-      await until(() => new Set(handled()).size === 300, 90_000);
+      await until(() => new Set(handled()).size === 300, 30_000);
       expect(leaving.codes).not.toContain('SESSION_NOT_ENDED');
       if (backlog === 'works off') expect([leaving.seen.length, handled().length]).toEqual([100, 300]);
       else expect(leaving.seen.length).toBeLessThan(100);
       const returning = await scene.client({ clientId: 'pod-1', clean: false });
-      expect(returning.connackPacket?.sessionPresent).toBe(false);
+      expect(returning['connackPacket']?.sessionPresent).toBe(false);
     });
   }
 });
