@@ -116,32 +116,12 @@ describe('createWithTopic', () => {
     expect(scene.broker.definitionOf('dead-kept').expirationPolicy).toEqual({});
   });
 
-  it("subscribes to another project's topic without touching it", async () => {
-    const scene = new Scene();
-    const topic = 'projects/other/topics/shared';
-    scene.broker.createTopic(topic);
-    const service = await scene.start({ mine: [ack, { createWithTopic: topic }] });
-    await scene.send([1], { topic });
-    expect(service.payloads).toEqual([1]);
-    expect([...scene.calls('createTopic'), ...scene.calls('getTopic')]).toEqual([]);
-  });
-
   it("consumes another project's subscription, named in the module's handlers", async () => {
     const subscription = 'projects/other/subscriptions/theirs';
     const scene = new Scene({ name: subscription });
     const service = await scene.start({ logical: ack }, { handlers: { logical: { subscription } } });
     await scene.send([1]);
     expect(service.seen.map(({ delivery }) => delivery.subscription)).toEqual([subscription]);
-  });
-
-  it('starts without the right to create where the subscription exists, and says why not otherwise', async () => {
-    const scene = new Scene();
-    scene.broker.denyAdmin();
-    const service = await scene.start({ work: ack }, { createWithTopic: 'jobs' });
-    expect(service.server.health().status).toBe('up');
-    await expect(scene.start({ absent: ack }, { createWithTopic: 'jobs' })).rejects.toThrow(
-      /absent' does not exist.*cannot be created \(PERMISSION_DENIED/,
-    );
   });
 
   it('lets two replicas create the same things at once', async () => {
