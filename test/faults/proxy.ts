@@ -4,10 +4,12 @@ import { sleep } from '../support/wait.js';
 
 /** A real link fails before either end knows, so what is written meanwhile vanishes. */
 const SILENCE = 250;
+/** Each direction ends by itself, or a client that says goodbye would lose the last bytes that it sent. */
+const SOCKET_OPTIONS = { noDelay: true, allowHalfOpen: true };
 
 /** A loopback TCP proxy whose connections can be cut. */
 export class CuttableProxy {
-  private readonly server = createServer({ noDelay: true }, (client) => this.accept(client));
+  private readonly server = createServer(SOCKET_OPTIONS, (client) => this.accept(client));
   private readonly sockets = new Set<Socket>();
   private isCut = false;
 
@@ -46,7 +48,7 @@ export class CuttableProxy {
 
   private accept(client: Socket): void {
     if (this.isCut) return void client.destroy();
-    const upstream = connect({ host: '127.0.0.1', port: this.target, noDelay: true });
+    const upstream = connect({ host: '127.0.0.1', port: this.target, ...SOCKET_OPTIONS });
     this.forward(client, upstream);
     this.forward(upstream, client);
   }
