@@ -56,8 +56,9 @@ async function play({ steps, isExactlyOnce, options }: History) {
     return current.ending === 'dead' ? HandlerOutcome.deadLetter('no') : HandlerOutcome.ack();
   };
   const start = async () => {
-    const { connector, sever } = broker.newProcess();
-    return { sever, service: await scene.start({ work: handle }, { ...options, deadLetterTopic: 'dead' }, connector) };
+    const owner = broker.newProcess();
+    const service = await scene.start({ work: handle }, { ...options, deadLetterTopic: 'dead' }, owner.connector);
+    return { owner, service };
   };
   let replica = await start();
   const restart = async (): Promise<void> => {
@@ -76,7 +77,7 @@ async function play({ steps, isExactlyOnce, options }: History) {
     'lose ack': () => broker.duplicateNext(),
     silence: () => broker.silenceStreams(),
     crash: () => {
-      replica.sever();
+      replica.owner.sever();
       return restart();
     },
   };
@@ -109,7 +110,9 @@ const RUNS = { seed: 1, numRuns: 60 };
 describe('any history of jobs, faults and limits', () => {
   it('loses nothing, and finishes each key in order', async () => {
     await fc.assert(
-      fc.asyncProperty(history(HARSH), async (played) => void (await play(played))),
+      fc.asyncProperty(history(HARSH), async (played) => {
+        await play(played);
+      }),
       RUNS,
     );
   }, 120_000);

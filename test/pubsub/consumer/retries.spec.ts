@@ -216,6 +216,20 @@ describe('exactly-once subscriptions', () => {
 });
 
 describe('ordering keys', () => {
+  it(
+    'counts as holds the messages that were queued behind a key before its hold began',
+    inWorld(async (world) => {
+      const consumer = await world.consume(
+        (name) => name === 0 && sleep(world.clock, 1000).then(() => HandlerOutcome.retryAfter('10m')),
+        { maxOutstanding: 10, extraHeld: 100 },
+      );
+      await world.publish(range(10), { orderingKey: 'one' });
+      await world.publish(['x'], { orderingKey: 'two' });
+      await world.clock.advance(5000);
+      expect(consumer.payloads()).toEqual([0, 'x']);
+    }),
+  );
+
   it.each([true, false])(
     'runs nothing of a key ahead of its hold (ordered subscription: %s)',
     (enableMessageOrdering) =>
