@@ -2,6 +2,7 @@ import type { Timer } from '../../core/clock.js';
 import type { DriverHost } from '../../core/driver.js';
 import { OutcomesError } from '../../core/errors.js';
 import { Reason } from '../connection/link-errors.js';
+import { splitShare } from '../connection/topics.js';
 import type { MqttDelivery } from '../delivery.js';
 import type { LinkError, MqttLink, SubscribeRequest } from '../link.js';
 import type { MqttRoute } from './message.js';
@@ -28,8 +29,9 @@ export class Subscriber {
 
   setLink(link: MqttLink | undefined): void {
     this.link = link;
-    if (link && !link.features.sessionPresent) {
-      for (const subscription of this.router.subscriptions) this.want(subscription);
+    for (const subscription of link ? this.router.subscriptions : []) {
+      // Across a restart Mosquitto keeps a session, but not its shared subscriptions.
+      if (!link?.features.sessionPresent || isShared(subscription.filter)) this.want(subscription);
     }
     this.askAll();
   }
@@ -112,11 +114,16 @@ export class Subscriber {
   }
 }
 
+function isShared(filter: string): boolean {
+  return splitShare(filter).group !== undefined;
+}
+
 function requestFor({ filter, id, routes }: Subscription, { features }: MqttLink): SubscribeRequest {
   return {
     filter,
     qos: routes.some(({ settings }) => settings.qos === 1) ? 1 : 0,
     id: features.subscriptionIdentifiersAvailable ? id : undefined,
-    retainHandling: routes.every(({ settings }) => settings.retained === 'skip') ? 2 : 0,
+    // The specification gives a shared subscription no retained messages, but Mosquitto 2.0.11 would.
+    retainHandling: isShared(filter) || routes.every(({ settings }) => settings.retained === 'skip') ? 2 : 0,
   };
 }
