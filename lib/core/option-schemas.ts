@@ -96,7 +96,8 @@ export function checkOptions<Shape extends z.ZodRawShape>(
 ): z.output<z.ZodObject<Shape>> {
   const result = z.strictObject(shape).safeParse(options);
   if (result.success) return result.data;
-  const faults = result.error.issues.map((issue) => explain(issue, options, Object.keys(shape))).join(' ');
+  const known = Object.keys(shape).filter((key) => (shape[key] as z.ZodType).description !== 'refused');
+  const faults = result.error.issues.map((issue) => explain(issue, options, known)).join(' ');
   throw 'handler' in owner
     ? new ConfigurationError(faults, owner.handler)
     : new ConfigurationError(`${owner.of}: ${faults}`);

@@ -109,7 +109,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     }
     if ((extras as { connection?: unknown }).connection !== this.connection) return;
     try {
-      const invoke = pipelineInvoke(callback, this.context?.app.shortcutFor(extras));
+      const invoke = pipelineInvoke(callback, this.runtime.clock, this.context?.app.shortcutFor(extras));
       this.table.add(text, { ...extras }, withProcessingHooks(invoke, this.hooks));
     } catch (error) {
       this.fault ??= error;

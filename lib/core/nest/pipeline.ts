@@ -1,4 +1,5 @@
 import type { MessageHandler } from '@nestjs/microservices';
+import type { Clock } from '../clock.js';
 import type { Invoke } from '../run.js';
 import { verdictOfError } from '../verdict.js';
 import { PASSAGE, type Passage } from './pipeline-probes.js';
@@ -11,11 +12,12 @@ const REFUSED = verdictOfError(
  * Calls a handler through Nest's pipeline. `shortcut` is given for a handler that has our guards. It is asked once,
  * when a message has shown what the pipeline was built from, for a direct call to use from then on.
  */
-export function pipelineInvoke(callback: MessageHandler, shortcut?: () => Invoke | undefined): Invoke {
+export function pipelineInvoke(callback: MessageHandler, clock: Clock, shortcut?: () => Invoke | undefined): Invoke {
   let direct: Invoke | undefined;
   let asked = false;
   const sawAppConfig = (): void => {
-    if (!asked) direct = shortcut?.();
+    // Not in this turn, where a direct call would overtake the messages that are still on their way through Nest.
+    if (!asked) clock.linger(0, () => (direct = shortcut?.()));
     asked = true;
   };
   return (run) => {
