@@ -3,7 +3,8 @@ import type { HandlerIdentity, HandlerOptions, ServerOptions } from '../core/han
 import { checkOptions, countOption, moduleShape, option } from '../core/option-schemas.js';
 import type { PublisherOptions } from '../core/publisher.js';
 import { type Runtime, systemRuntime } from '../core/runtime.js';
-import { type ConnectionOptions, connectionShape, endpointOf } from './connection/options.js';
+import type { ConnectionOptions } from './connection/connection-options.js';
+import { connectionShape, endpointOf } from './connection/options.js';
 import type { MqttDelivery } from './delivery.js';
 import { handlerDefaultsShape, topicOption } from './handler-settings.js';
 import type { MqttSettings } from './settings.js';

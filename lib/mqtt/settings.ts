@@ -1,6 +1,6 @@
 import type { HandlerSettings } from '../core/handler-options.js';
 import type { ModuleSettings } from '../core/transport.js';
-import type { Endpoint } from './connection/options.js';
+import type { Endpoint } from './connection/endpoint.js';
 import type { RetryStoreOption } from './stores/create-store.js';
 
 /** A module's options, checked, with defaults filled in and durations in milliseconds. */

@@ -3,6 +3,7 @@ import { OutcomesError } from '../../core/errors.js';
 import type { MqttDelivery } from '../delivery.js';
 import { checkHandlerOptions } from '../handler-settings.js';
 import type { MqttLink } from '../link.js';
+import { NO_HANDLER } from '../stores/retry-store.js';
 import type { MqttMessage, MqttRoute } from './message.js';
 import { Receipt } from './receipt.js';
 import type { Router } from './router.js';
@@ -24,7 +25,7 @@ export interface StrayContext {
  * Their messages wait in the store for a late handler, and then go to the shelf, from where they can be replayed.
  */
 export class Strays implements MqttRoute {
-  readonly name = '(no handler)';
+  readonly name = NO_HANDLER;
   readonly pattern = '#';
   readonly settings = checkHandlerOptions({}, this);
   private readonly knownIds = new Set<number>();

@@ -1,6 +1,6 @@
 import type { Clock, Timer } from '../../core/clock.js';
 import type { Backend } from './backend.js';
-import { newMark } from './records.js';
+import { FREE, newMark } from './records.js';
 
 export const BEAT = 10_000;
 
@@ -42,14 +42,19 @@ export class Presence {
     this.isPinned = isPinned;
   }
 
+  /** Removes the mark, or frees the records that are left, so that other replicas need not wait for the silence. */
   async leave(): Promise<void> {
     this.timer?.cancel();
-    if (!this.isMarked || this.isPinned || this.ids.size > 0) return;
+    if (!this.isMarked) return;
     this.marking = undefined;
-    await this.backend.mark(this.owner, undefined).catch(() => undefined);
+    await this.backend.mark(this.owner, this.hasRecords ? FREE : undefined).catch(() => undefined);
+  }
+
+  private get hasRecords(): boolean {
+    return this.isPinned || this.ids.size > 0;
   }
 
   private tick(): void {
-    void (this.isPinned || this.ids.size > 0 ? this.beat() : this.leave());
+    void (this.hasRecords ? this.beat() : this.leave());
   }
 }

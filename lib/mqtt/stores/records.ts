@@ -4,7 +4,7 @@ import type { Area, Backend, Entry } from './backend.js';
 import { decodeLetter, decodeRetry, encodeRecord } from './record-format.js';
 import type { RetryRecord, ShelvedLetter, StoreContext } from './retry-store.js';
 
-/** The mark of an owner that nobody is, whose records any replica may adopt at once. */
+/** The mark of an owner that has left, or that nobody is, whose records any replica may adopt at once. */
 export const FREE = 'free';
 
 /** A mark says who wrote it, and differs from the one before. */

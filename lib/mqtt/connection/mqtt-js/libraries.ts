@@ -23,6 +23,8 @@ export function loadPacketLibrary(): Promise<PacketLibrary> {
   return load('mqtt-packet', import('mqtt-packet'));
 }
 
+let libraries: MqttLibraries | undefined;
+
 export async function loadMqttLibraries(): Promise<MqttLibraries> {
-  return { mqtt: await load('mqtt', import('mqtt')), packets: await loadPacketLibrary() };
+  return (libraries ??= { mqtt: await load('mqtt', import('mqtt')), packets: await loadPacketLibrary() });
 }

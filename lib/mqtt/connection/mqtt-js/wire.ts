@@ -1,7 +1,7 @@
 import type { IDisconnectPacket, MqttClient, Packet } from 'mqtt';
 import type { Duplex } from 'node:stream';
 import type { InboundPacket, LinkError } from '../../link.js';
-import { disconnection } from '../link-errors.js';
+import { disconnection, Reason } from '../link-errors.js';
 import type { PacketLibrary } from './libraries.js';
 import { createParser } from './read-buffer.js';
 
@@ -34,7 +34,14 @@ export class Wire {
 
     const parser = createParser(packets, this.format);
     parser.on('packet', receive);
-    parser.on('error', (error: Error) => stream.destroy(new Error(`what came is not valid MQTT (${error.message})`)));
+    parser.on('error', (error: Error) => {
+      // Over its message_size_limit, Mosquitto answers with a code that a PUBACK may not have. Passing that on fails
+      // the one message, which would otherwise be sent again and end every new link.
+      const { packet } = parser as unknown as { packet: Packet };
+      if ((packet.cmd === 'puback' || packet.cmd === 'pubrec') && packet.reasonCode === Reason.packetTooLarge)
+        receive(packet);
+      stream.destroy(new Error(`what came is not valid MQTT (${error.message})`));
+    });
     [this.clientReader] = stream.listeners('data') as ((chunk: Buffer) => void)[];
     stream.off('data', this.clientReader).on('data', (chunk: Buffer) => {
       this.heardSincePing = true;

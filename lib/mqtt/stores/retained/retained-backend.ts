@@ -61,10 +61,10 @@ export class RetainedBackend implements Backend {
       this.partCounts.set(folder + entry.id, parts.length);
       await Promise.all(parts.map(({ name, payload }) => this.retain(folder + name, payload)));
     } catch (error) {
-      if ((error as LinkError).reasonCode !== Reason.packetTooLarge) throw error;
-      this.largestPayload = Math.min(this.largestPayload, Math.ceil(largest / 2));
-      await this.remove(area, entry.id);
-      await this.put(area, entry);
+      // The caller's next try goes in smaller parts.
+      const isTooLarge = (error as LinkError).reasonCode === Reason.packetTooLarge;
+      if (isTooLarge) this.largestPayload = Math.min(this.largestPayload, Math.ceil(largest / 2));
+      throw error;
     }
   }
 
