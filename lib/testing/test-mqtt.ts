@@ -19,7 +19,7 @@ class MqttBroker implements TestMqtt {
     private readonly afterPublish: AfterPublish,
     readonly at: (url: string) => TestMqtt,
   ) {
-    this.memory = new MemoryMqtt(clock);
+    this.memory = new MemoryMqtt(clock, { isWatched: true });
     this.memory.onPublish((packet) => isStoreTraffic(packet) || this.log.push(packet));
   }
 

@@ -10,6 +10,8 @@ import { Session } from './session.js';
 import { type Subscription, type SubscriptionOptions, Subscriptions } from './subscriptions.js';
 
 export interface MemoryMqttOptions {
+  /** True counts `onPublish` as a subscriber to every topic. */
+  isWatched?: boolean;
   /** Messages that wait for one session, beyond its unacknowledged ones. More are lost, silently. Default: no limit. */
   maxQueued?: number;
   /** Unacknowledged messages of a client that names no Receive Maximum, as on MQTT 3.1.1. Default 20. */
@@ -110,7 +112,7 @@ export class Broker {
       if (noLocal && session.clientId === clientId) continue;
       bySession.set(session, [...(bySession.get(session) ?? []), subscription]);
     }
-    if (bySession.size === 0) return Reason.noSubscriber;
+    if (bySession.size === 0) return this.options.isWatched ? Reason.success : Reason.noSubscriber;
     this.route(message, bySession);
     if (this.duplicates.strike(message.topic)) this.route(message, bySession);
     return Reason.success;
