@@ -2,6 +2,7 @@ export default {
   roots: ['<rootDir>/test', '<rootDir>/sample'],
   testMatch: ['**/*.spec.ts'],
   testTimeout: 30_000,
+  reporters: ['default', '<rootDir>/test/support/legs.js'],
   setupFiles: ['<rootDir>/test/support/environment.js'],
   extensionsToTreatAsEsm: ['.ts'],
   moduleNameMapper: {
