@@ -1,0 +1,106 @@
+import { startLocalBrokers } from 'nestjs-outcomes/testing';
+import { findRedis, startRedis } from '../support/redis.js';
+import { payloadOf } from './bodies.js';
+import { withMosquitto } from './brokers.js';
+import { feedMqtt } from './mqtt-feeder.js';
+import { startPubSubFeeder } from './pubsub-feeder.js';
+import { medians, type Result, runSubject } from './subject-process.js';
+
+interface Figure {
+  title: string;
+  /** A usual size; it is measured at ten times that too. */
+  size: number;
+  measure(size: number): Promise<Result>;
+  show(result: Result): string;
+}
+
+const payload = payloadOf(100);
+const patterns = ['readings'];
+const STORES = ['retained', ...(findRedis() ? ['Redis'] : []), 'memory'];
+
+async function onMqtt(store: string, job: { count: number; warmUp?: number; [key: string]: unknown }, isFed = true) {
+  const redis = store === 'Redis' ? await startRedis() : undefined;
+  return withMosquitto(({ url, port }) =>
+    runSubject('nest12', 'retries', { ...job, url, patterns, payload, store, redis: redis?.url }, async () => {
+      if (isFed) await feedMqtt(port, patterns, payload, 1, job.count + (job.warmUp ?? 0));
+    }),
+  ).finally(() => redis?.stop());
+}
+
+async function holdOnPubSub(count: number): Promise<Result> {
+  const feeder = await startPubSubFeeder(JSON.stringify(payload), count);
+  const job = { broker: 'pubsub', measure: 'memory', host: feeder.host, patterns, count };
+  return runSubject('nest12', 'retries', job).finally(feeder.stop);
+}
+
+async function onLocalPubSub(job: { count: number; warmUp: number; measure: string }): Promise<Result> {
+  const local = await startLocalBrokers({ mqtt: false });
+  const full = { ...job, broker: 'pubsub', host: local.pubsubHost, patterns, payload, createWithTopic: 'readings' };
+  return runSubject('nest12', 'retries', full).finally(() => local.close());
+}
+
+const showCost = ({ cpu, rate }: Result) => `${cpu.toFixed(0)} µs, ${(rate / 1000).toFixed(1)}k/s`;
+const showBytes = ({ bytes }: Result) => `${Math.round(bytes)} bytes`;
+const showTimes = ({ min, p50, p99 }: Result) =>
+  `min ${min.toFixed(1)}, p50 ${p50.toFixed(1)}, p99 ${p99.toFixed(1)} ms`;
+
+const FIGURES: Figure[] = [
+  ...STORES.map((store): Figure => ({
+    title: `A message with one retry, MQTT, ${store} store`,
+    size: 5000,
+    measure: (count) => onMqtt(store, { measure: 'cost', count, warmUp: 5000 }),
+    show: showCost,
+  })),
+  {
+    title: 'A message with one retry and its publish, local Pub/Sub',
+    size: 5000,
+    measure: (count) => onLocalPubSub({ measure: 'cost', count, warmUp: 5000 }),
+    show: showCost,
+  },
+  ...STORES.map((store): Figure => ({
+    title: `Lateness of waiting retries that fall due at 3,000/s, ${store} store`,
+    size: 10_000,
+    measure: (count) => onMqtt(store, { measure: 'lateness', count, perSecond: 3000, fillTime: 2000 + count / 8 }),
+    show: showTimes,
+  })),
+  { title: 'Memory for each Pub/Sub hold', size: 10_000, measure: holdOnPubSub, show: showBytes },
+  {
+    title: 'Memory for each waiting MQTT retry',
+    size: 10_000,
+    measure: (count) => onMqtt('retained', { measure: 'memory', count }),
+    show: showBytes,
+  },
+  {
+    title: 'Latency from publish to handler at a low rate, MQTT',
+    size: 20,
+    measure: (count) => onMqtt('retained', { measure: 'latency', count, warmUp: 20 }, false),
+    show: showTimes,
+  },
+  {
+    title: 'Latency from publish to handler at a low rate, local Pub/Sub',
+    size: 20,
+    measure: (count) => onLocalPubSub({ measure: 'latency', count, warmUp: 20 }),
+    show: showTimes,
+  },
+  {
+    title: '`TestApp.start`, by handlers',
+    size: 20,
+    measure: (count) =>
+      runSubject('nest12', 'test-app', { patterns: Array.from({ length: count }, (_, n) => `t/${n}/+`) }),
+    show: ({ first, later }) => `${first.toFixed(0)} ms, then ${later.toFixed(0)} ms`,
+  },
+];
+
+export async function ownFigures(isWanted: (title: string) => boolean, rounds: number): Promise<void> {
+  const figures = FIGURES.filter(({ title }) => isWanted(title));
+  if (figures.length > 0) console.log('\n| Work | Size | At that size | At ten times it |\n|---|---|---|---|');
+  for (const figure of figures) {
+    const cells: string[] = [];
+    for (const size of [figure.size, 10 * figure.size]) {
+      const results: Result[] = [];
+      while (results.length < rounds) results.push(await figure.measure(size));
+      cells.push(figure.show(medians(results)));
+    }
+    console.log(`| ${figure.title} | ${figure.size.toLocaleString('en')} | ${cells.join(' | ')} |`);
+  }
+}
