@@ -7,7 +7,14 @@ const CHUNK = 200;
 const CHUNKS_AHEAD = 5;
 
 /** Publishes as fast as the broker takes it, from ready-made bytes, so that it needs little CPU itself. */
-export async function feedMqtt(port: number, topics: string[], payload: object, qos: 0 | 1, count: number) {
+export async function feedMqtt(
+  port: number,
+  topics: string[],
+  payload: object,
+  qos: 0 | 1,
+  count: number,
+  perSecond = Infinity,
+) {
   const socket = connect(port, '127.0.0.1').setNoDelay();
   const templates = topics.map((topic) =>
     generate({ cmd: 'publish', topic, payload: JSON.stringify(payload), qos, messageId: 1, retain: false, dup: false }),
@@ -32,7 +39,8 @@ export async function feedMqtt(port: number, topics: string[], payload: object, 
     if (cmd === 'connack') for (let chunk = 0; chunk < CHUNKS_AHEAD; chunk++) sendChunk();
     if (cmd !== 'pingresp') return;
     if (++confirmed * CHUNK >= count) socket.end(generate({ cmd: 'disconnect' }));
-    else sendChunk();
+    else if (perSecond === Infinity) sendChunk();
+    else setTimeout(sendChunk, (1000 * CHUNK * CHUNKS_AHEAD) / perSecond);
   });
   socket.on('data', (bytes) => replies.parse(bytes));
   socket.write(generate({ cmd: 'connect', clientId: 'feeder', clean: true, keepalive: 0 }));

@@ -1,4 +1,12 @@
+import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { startLocalBrokers } from 'nestjs-outcomes/testing';
+import { systemClock } from '../../lib/core/clock.js';
+import { systemRuntime } from '../../lib/core/runtime.js';
+import { checkMqttOptions } from '../../lib/mqtt/options.js';
+import { createStore } from '../../lib/mqtt/stores/create-store.js';
+import { letter } from '../mqtt/stores/support.js';
 import { findRedis, startRedis } from '../support/redis.js';
 import { payloadOf } from './bodies.js';
 import { withMosquitto } from './brokers.js';
@@ -25,6 +33,33 @@ async function onMqtt(store: string, job: { count: number; warmUp?: number; [key
       if (isFed) await feedMqtt(port, patterns, payload, 1, job.count + (job.warmUp ?? 0));
     }),
   ).finally(() => redis?.stop());
+}
+
+/** On a stock Mosquitto, whose queue of 1,000 makes the retained store read in pages. */
+async function recover(store: string, count: number): Promise<Result> {
+  const redis = store === 'Redis' ? await startRedis() : undefined;
+  return withMosquitto(async ({ url, port }) => {
+    const job = { url, patterns, count, redis: redis?.url };
+    await runSubject('nest12', 'recovery', { ...job, phase: 'park' }, () =>
+      feedMqtt(port, patterns, payload, 1, count, 15_000),
+    );
+    return runSubject('nest12', 'recovery', job);
+  }, []).finally(() => redis?.stop());
+}
+
+/** The whole of `dead list --json`, from its start to its exit. */
+function listShelf(count: number): Promise<Result> {
+  return withMosquitto(async ({ url }) => {
+    const store = createStore('retained', checkMqttOptions({ url }).endpoint, systemRuntime);
+    await store.open({ prefix: 'bench', owner: 'bench', clock: systemClock, report: console.error });
+    await Promise.all(Array.from({ length: count }, () => store.shelve(letter())));
+    await store.close();
+    const startedAt = performance.now();
+    const args = ['dist/esm/cli/main.js', 'dead', 'list', '--json', '--url', url, '--store-prefix', 'bench'];
+    const { stdout } = await promisify(execFile)(process.execPath, args, { maxBuffer: 1 << 28 });
+    assert.equal(JSON.parse(stdout).length, count);
+    return { seconds: (performance.now() - startedAt) / 1000 };
+  }, []);
 }
 
 async function holdOnPubSub(count: number): Promise<Result> {
@@ -70,6 +105,13 @@ const FIGURES: Figure[] = [
     measure: (count) => onMqtt('retained', { measure: 'memory', count }),
     show: showBytes,
   },
+  ...STORES.slice(0, -1).map((store): Figure => ({
+    title: `Recovery after SIGKILL, ${store} store`,
+    size: 10_000,
+    measure: (count) => recover(store, count),
+    show: ({ seconds, megabytes }) => `${seconds.toFixed(2)} s, ${megabytes.toFixed(0)} MB`,
+  })),
+  { title: '`dead list` on a shelf', size: 1000, measure: listShelf, show: ({ seconds }) => `${seconds.toFixed(2)} s` },
   {
     title: 'Latency from publish to handler at a low rate, MQTT',
     size: 20,

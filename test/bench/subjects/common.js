@@ -22,6 +22,13 @@ export function meter({ warmUp, count } = job) {
   };
 }
 
+export function memoryInUse() {
+  globalThis.gc();
+  globalThis.gc();
+  const { heapUsed, external } = process.memoryUsage();
+  return heapUsed + external;
+}
+
 export function report(result) {
   process.send({ result }, () => process.exit(0));
 }

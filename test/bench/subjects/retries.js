@@ -1,7 +1,7 @@
 // Our own retry path, which no peer has. Each message is retried once.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HandlerOutcome } from 'nestjs-outcomes';
-import { appModule, job, listen, meter, ready, report, strategyOf } from './common.js';
+import { appModule, job, listen, memoryInUse, meter, ready, report, strategyOf } from './common.js';
 
 const { count, patterns } = job;
 
@@ -21,13 +21,6 @@ async function publisherOf() {
   const { MqttPublisher } = await import('nestjs-outcomes/mqtt');
   const { PubSubPublisher } = await import('nestjs-outcomes/pubsub');
   return job.url ? new MqttPublisher({ url: job.url }) : new PubSubPublisher({ projectId: 'bench' });
-}
-
-function memoryInUse() {
-  globalThis.gc();
-  globalThis.gc();
-  const { heapUsed, external } = process.memoryUsage();
-  return heapUsed + external;
 }
 
 function percentiles(samples) {

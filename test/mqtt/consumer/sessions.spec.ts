@@ -235,3 +235,17 @@ function onAedes(name: string, body: (scene: Scene, aedes: Aedes) => Promise<voi
     await scene.play(() => body(scene, aedes));
   });
 }
+
+onMosquitto(
+  'subscribes a group again after a restart, across which Mosquitto keeps the session but not its shared subscriptions',
+  async (scene, broker) => {
+    const service = await scene.service({ t: ack }, { group: 'g' });
+    await broker.restart();
+    await until(async () => {
+      await scene.publish('t', 1);
+      return service.seen.length > 0;
+    });
+    expect(service.payloads()).toContain(1);
+  },
+  { persistence: true },
+);
