@@ -44,7 +44,8 @@ describe('with PUBSUB_EMULATOR_HOST', () => {
   });
 
   it('the spies see a client that does look', async () => {
-    await new v1.SubscriberClient().auth.getUniverseDomain();
+    // Version 6 passes the spy's rejection on, and version 5 does not.
+    await Promise.allSettled([new v1.SubscriberClient().auth.getUniverseDomain()]);
     expect(lookUp).toHaveBeenCalled();
   });
 });

@@ -43,8 +43,9 @@ const PATIENCE = 150_000;
     child.kill(signal);
     await once(child, 'exit');
     expect(Date.now() - heldAt).toBeLessThan(20_000);
-    const { seen } = await consume(signal, () => undefined);
-    return (await until(() => seen[0], 60_000)).at - heldAt;
+    // After a kill the emulator can waste whole leases on deliveries that reach nobody; fewer with many live streams.
+    const { seen } = await consume(signal, () => undefined, { streams: 16 });
+    return (await until(() => seen[0], 100_000)).at - heldAt;
   }
 
   it.concurrent(
