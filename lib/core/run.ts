@@ -13,6 +13,9 @@ export class Run<D extends Delivery = Delivery> {
   payload: unknown = undefined;
   key: string | undefined = undefined;
   startedAt = 0;
+  isRunning = false;
+  older: Run<D> | undefined = undefined;
+  newer: Run<D> | undefined = undefined;
   /** Known before the call for a message that cannot be handled, and during it after a timeout. It stands. */
   forced: Verdict | undefined = undefined;
   /** What `OutcomeInterceptor` saw of the handler itself, before outer interceptors and filters changed it. */

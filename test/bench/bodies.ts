@@ -1,8 +1,11 @@
+/** Its last eight digits are a message's number. */
+const FIRST_SEQ = 100_000_000;
+
 /** A JSON object of `bytes` bytes or a little more. `seq` has a fixed width, so that a feeder can number it in place. */
 export function payloadOf(bytes: number): object {
   const payload = {
     kind: 'reading',
-    seq: '00000000',
+    seq: FIRST_SEQ,
     meter: 'm-40213',
     at: '2027-01-01T10:15:00Z',
     kwh: 41.57,

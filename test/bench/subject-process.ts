@@ -47,7 +47,7 @@ export async function runSubject(
   const child = fork(join(prepare(environment), `${script}.js`), [JSON.stringify(job)], {
     execArgv: ['--expose-gc', ...(process.env.BENCH_NODE_OPTIONS?.split(' ') ?? [])],
     env: { ...process.env, ...(job.host && { PUBSUB_EMULATOR_HOST: job.host }) },
-    timeout: 300_000,
+    timeout: 120_000,
   });
   let result: Result | undefined;
   let feeding: Promise<unknown> | undefined;

@@ -16,6 +16,7 @@ export function meter({ warmUp, count } = job) {
     const { user, system } = process.cpuUsage(cpu);
     report({
       cpu: (user + system) / count,
+      system: system / count,
       rate: count / ((performance.now() - startedAt) / 1000),
       memory: process.resourceUsage().maxRSS / 1024,
     });

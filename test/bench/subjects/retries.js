@@ -56,7 +56,7 @@ const measures = {
   /** All wait at once, and then fall due at an even rate. */
   async lateness() {
     const firstDue = Date.now() + job.fillTime;
-    const dueAt = ({ seq }) => firstDue + Math.floor((Number(seq) / job.perSecond) * 1000);
+    const dueAt = ({ seq }) => firstDue + Math.floor(((seq % 1e8) / job.perSecond) * 1000);
     const late = [];
     await start((payload, { attempt }) => {
       if (attempt === 1 && Date.now() > firstDue) throw new Error('Retries fell due before all were waiting.');
