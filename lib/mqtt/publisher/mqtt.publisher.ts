@@ -55,7 +55,7 @@ export class MqttPublisher extends Publisher<MqttPublishOptions, void> {
   }
 
   protected transmit(topic: string, body: Buffer, options: MqttPublishOptions, done: PublishDone<void>): void {
-    this.outgoing.add(packetOf(topic, body, options, this.protocolVersion), done);
+    this.outgoing.add(packetOf(topic, body, options, this.protocolVersion), options.requireSubscriber === true, done);
     if (!this.opening) this.open().catch(() => undefined);
   }
 

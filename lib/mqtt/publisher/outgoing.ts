@@ -2,11 +2,13 @@ import type { Clock, Timer } from '../../core/clock.js';
 import { formatDuration } from '../../core/duration.js';
 import { PublishError } from '../../core/errors.js';
 import type { PublishDone } from '../../core/publisher.js';
+import { Reason } from '../connection/link-errors.js';
 import type { MqttLink, OutboundPacket } from '../link.js';
 
 interface Unconfirmed {
   readonly packet: OutboundPacket;
   readonly done: PublishDone<void>;
+  readonly needsSubscriber: boolean;
   readonly deadline: number;
 }
 
@@ -23,8 +25,8 @@ export class Outgoing {
     private readonly problem: () => Error | undefined,
   ) {}
 
-  add(packet: OutboundPacket, done: PublishDone<void>): void {
-    const entry = { packet, done, deadline: this.clock.now() + this.timeout };
+  add(packet: OutboundPacket, needsSubscriber: boolean, done: PublishDone<void>): void {
+    const entry = { packet, done, needsSubscriber, deadline: this.clock.now() + this.timeout };
     this.unconfirmed.add(entry);
     this.timer ??= this.clock.after(this.timeout, () => this.expire());
     if (this.link) this.send(this.link, entry);
@@ -40,8 +42,9 @@ export class Outgoing {
   }
 
   private send(link: MqttLink, entry: Unconfirmed): void {
-    link.publish(entry.packet, (error) => {
+    link.publish(entry.packet, (error, reasonCode) => {
       if (error?.refused) this.fail(entry, error.message, error);
+      else if (entry.needsSubscriber && reasonCode === Reason.noSubscriber) this.fail(entry, 'it has no subscriber');
       else if (!error && this.unconfirmed.delete(entry)) entry.done(undefined);
     });
   }

@@ -18,15 +18,18 @@ export interface MqttPublishOptions {
   /** How long the broker keeps the message for a subscriber, rounded up to seconds. */
   expiry?: Duration;
   payloadFormatIndicator?: boolean;
+  /** Fails the publish where the broker says that no subscription matched. It needs QoS 1 or 2. Default false. */
+  requireSubscriber?: boolean;
 }
 
-const PROPERTY_OPTIONS = [
+const MQTT_5_OPTIONS = [
   'headers',
   'contentType',
   'correlationData',
   'responseTopic',
   'expiry',
   'payloadFormatIndicator',
+  'requireSubscriber',
 ];
 const LONGEST_EXPIRY = 0xffff_ffff;
 
@@ -60,11 +63,11 @@ export function packetOf(
   if (badTopic) refuse(`the topic is not valid: ${badTopic}`);
   if (qos !== 0 && qos !== 1 && qos !== 2) refuse('qos must be 0, 1 or 2');
   if (typeof retain !== 'boolean') refuse('retain must be true or false');
+  if (options.requireSubscriber && qos === 0) refuse('requireSubscriber needs qos 1 or 2');
   let properties: PublishProperties | undefined;
   for (const key in options) {
     if (key === 'qos' || key === 'retain' || options[key as 'headers'] === undefined) continue;
-    if (!PROPERTY_OPTIONS.includes(key))
-      refuse(`unknown option '${key}': use qos, retain, ${PROPERTY_OPTIONS.join(', ')}`);
+    if (!MQTT_5_OPTIONS.includes(key)) refuse(`unknown option '${key}': use qos, retain, ${MQTT_5_OPTIONS.join(', ')}`);
     if (key === 'headers' && Object.keys(options.headers ?? {}).length === 0) continue;
     if (protocolVersion !== 5) refuse(`MQTT 3.1.1 cannot carry '${key}': use protocolVersion 5`);
     properties ??= propertiesOf(options, refuse);

@@ -164,6 +164,14 @@ describe('what MqttPublisher refuses', () => {
     expect(logged[0]).not.toContain('confidential');
   });
 
+  it('includes a message that nobody subscribes to, with requireSubscriber', async () => {
+    const options = { requireSubscriber: true };
+    await expect(setUp().publisher.publish('lamp', 1, options)).rejects.toMatchObject(
+      failure('PUBLISH_FAILED', 'no subscriber'),
+    );
+    await expect(setUp({}, { isWatched: true }).publisher.publish('lamp', 1, options)).resolves.toBeUndefined();
+  });
+
   it('includes send()', async () => {
     await expect(lastValueFrom(setUp().publisher.send('sum', 1))).rejects.toMatchObject({ code: 'UNSUPPORTED' });
   });
