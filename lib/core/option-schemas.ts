@@ -34,7 +34,7 @@ export function functionOption<F>(): z.ZodType<F> {
   return option('a function', (value) => (typeof value === 'function' ? (value as F) : undefined));
 }
 
-export const durationOption = option(DURATION_FORMS, parseDuration);
+const durationOption = option(DURATION_FORMS, parseDuration);
 export const positiveDurationOption = option(
   "a duration above zero, such as '30s'",
   (value) => parseDuration(value) || undefined,
@@ -42,6 +42,8 @@ export const positiveDurationOption = option(
 export const textOption = option('text that is not empty', (value) =>
   typeof value === 'string' && value !== '' ? value : undefined,
 );
+
+export const flagOption = option('true or false', (value) => (typeof value === 'boolean' ? value : undefined));
 
 const codecOption = option("'json', 'text', 'bytes', 'nest', or an object with decode and encode", (value) => {
   if (typeof value === 'string') return Object.hasOwn(CODECS, value) ? CODECS[value as keyof typeof CODECS] : undefined;

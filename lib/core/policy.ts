@@ -71,7 +71,7 @@ export function decide(verdict: Verdict, past: Past, settings: PolicySettings, r
 }
 
 /** The backoff for the `step`th time in a row, from 1. Throws what a user's backoff function throws. */
-export function backoffDelay(
+function backoffDelay(
   { backoff, maxDelay = Infinity }: PolicySettings,
   { step, error, defaultBackoff }: { step: number; error: unknown; defaultBackoff: number },
   random: () => number,

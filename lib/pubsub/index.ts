@@ -5,7 +5,6 @@ export type {
   PubSubHandlerOptions,
   PubSubHandlerOverrides,
   PubSubOptions,
-  SubscriptionSetup,
 } from './options.js';
 export { PubSubPublisher, type PubSubPublishOptions } from './publisher/pubsub.publisher.js';
 export { replayDeadLetters, type ReplayOptions } from './publisher/replay.js';
@@ -13,4 +12,5 @@ export { PubSubDelivery } from './pubsub.delivery.js';
 export { PubSubEvent } from './pubsub.event.js';
 export { PubSubModule } from './pubsub.module.js';
 export { PubSubServer } from './pubsub.server.js';
+export type { SubscriptionSetup } from './subscription-setup.js';
 export { PUBSUB } from './transport.js';

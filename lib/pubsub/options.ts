@@ -5,6 +5,7 @@ import type { HandlerIdentity, HandlerOptions, HandlerSettings, ServerOptions } 
 import {
   checkOptions,
   countOption,
+  flagOption,
   handlerShape,
   moduleShape,
   option,
@@ -14,19 +15,8 @@ import {
 import type { PublisherOptions } from '../core/publisher.js';
 import type { ModuleSettings } from '../core/transport.js';
 import type { PubSubDelivery } from './pubsub.delivery.js';
-
-/** A subscription to create if it is missing. One that exists is left as it is. */
-export interface SubscriptionSetup {
-  /** A short name, or a full one in any project. */
-  topic: string;
-  /** Has the service deliver the messages of one ordering key in order. */
-  ordering?: boolean;
-  exactlyOnce?: boolean;
-  /** In Pub/Sub's filter language, such as `attributes.kind = "refund"`. */
-  filter?: string;
-  /** The service's own dead-lettering, after 5 to 100 deliveries. Default 5. */
-  deadLetterPolicy?: { topic: string; maxAttempts?: number };
-}
+import { setupSchema } from './setup-schema.js';
+import type { SubscriptionSetup } from './subscription-setup.js';
 
 /** Options of one handler. On the module, each is the default for its handlers. */
 export interface PubSubHandlerDefaults extends HandlerOptions<PubSubDelivery> {
@@ -106,19 +96,9 @@ export interface PubSubHandlerSettings extends HandlerSettings, FlowLimits {
   readonly createWithTopic?: SubscriptionSetup;
 }
 
-const flagOption = option('true or false', (value) => (typeof value === 'boolean' ? value : undefined));
 const objectOption = option('an object', (value) => (typeof value === 'object' && value !== null ? value : undefined));
 
-const setupOption = z.union([
-  textOption.transform((topic) => ({ topic })),
-  z.strictObject({
-    topic: textOption,
-    ordering: flagOption.optional(),
-    exactlyOnce: flagOption.optional(),
-    filter: textOption.optional(),
-    deadLetterPolicy: z.strictObject({ topic: textOption, maxAttempts: countOption(5, 100).optional() }).optional(),
-  }),
-]);
+const setupOption = z.union([textOption.transform((topic) => ({ topic })), setupSchema]);
 
 const defaultsShape = {
   ...handlerShape,

@@ -1,4 +1,4 @@
 export { type LocalBrokerOptions, type LocalBrokers, startLocalBrokers } from './local-brokers.js';
 export type { RecordedDeadLetter, RecordedDelivery, RecordedPublish, RecordedWait } from './records.js';
 export { TestApp, type TestAppOptions } from './test-app.js';
-export type { TestMqtt, TestPubSub, TestSubscription } from './test-brokers.js';
+export type { TestMqtt, TestPubSub } from './test-brokers.js';

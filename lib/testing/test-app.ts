@@ -2,12 +2,13 @@ import type { Abstract, INestMicroservice, Type } from '@nestjs/common';
 import type { TestingModuleBuilder } from '@nestjs/testing';
 import { type Duration, formatDuration, toMilliseconds } from '../core/duration.js';
 import type { OutcomesError } from '../core/errors.js';
+import type { SubscriptionSetup } from '../pubsub/subscription-setup.js';
 import { checkTestOptions, type TestSettings } from './test-options.js';
 import { PausedClock } from './paused-clock.js';
 import { endsWithin } from './real-time.js';
 import { Journal, Recorder } from './recorder.js';
 import type { RecordedDeadLetter, RecordedDelivery, RecordedWait } from './records.js';
-import type { TestMqtt, TestPubSub, TestSubscription, WaitOption } from './test-brokers.js';
+import type { TestMqtt, TestPubSub, WaitOption } from './test-brokers.js';
 import { MqttBrokers } from './test-mqtt.js';
 import { TestProcess } from './test-process.js';
 import { PubSubBroker } from './test-pubsub.js';
@@ -18,7 +19,7 @@ export interface TestAppOptions {
   /** What `main.ts` does to the app before it starts, such as `useGlobalPipes`. */
   configure?(nest: INestMicroservice): unknown;
   /** The Pub/Sub subscriptions that exist beforehand, with their topics. */
-  subscriptions?: Record<string, TestSubscription>;
+  subscriptions?: Record<string, SubscriptionSetup>;
   /** Further Pub/Sub topics that exist beforehand. */
   topics?: string[];
   /** The servers to start. Default: each that has a handler. */

@@ -10,14 +10,6 @@ export interface WaitOption {
 /** Resolves when what a test's publish caused has settled. */
 export type AfterPublish = (options: WaitOption) => Promise<void>;
 
-export interface TestSubscription {
-  topic: string;
-  ordering?: boolean;
-  exactlyOnce?: boolean;
-  filter?: string;
-  deadLetterPolicy?: { topic: string; maxAttempts?: number };
-}
-
 /** What a test can do to either broker. */
 interface TestBroker<Options, Published> {
   /** Text and bytes go as they are, anything else as JSON. Resolves when all that it caused has settled or is waiting. */

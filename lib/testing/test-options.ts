@@ -6,6 +6,7 @@ import {
   positiveDurationOption,
   textOption,
 } from '../core/option-schemas.js';
+import { setupSchema } from '../pubsub/setup-schema.js';
 import type { ProcessOptions } from './test-process.js';
 import type { PubSubResources } from './test-pubsub.js';
 
@@ -14,17 +15,9 @@ export interface TestSettings extends ProcessOptions, PubSubResources {
   readonly maxCascade: number;
 }
 
-const subscription = z.strictObject({
-  topic: textOption,
-  ordering: z.boolean().optional(),
-  exactlyOnce: z.boolean().optional(),
-  filter: textOption.optional(),
-  deadLetterPolicy: z.strictObject({ topic: textOption, maxAttempts: countOption(5, 100).optional() }).optional(),
-});
-
 const shape = {
   configure: functionOption<NonNullable<ProcessOptions['configure']>>().optional(),
-  subscriptions: z.record(z.string(), subscription).default({}),
+  subscriptions: z.record(z.string(), setupSchema).default({}),
   topics: z.array(textOption).default([]),
   servers: z.array(z.unknown()).optional(),
   patience: positiveDurationOption.default(20_000),

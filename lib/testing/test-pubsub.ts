@@ -1,15 +1,15 @@
 import type { Clock } from '../core/clock.js';
 import { CODECS, encodeBody } from '../core/codec.js';
 import { type Pattern, patternText } from '../core/pattern.js';
-import { LIMITS } from '../pubsub/client/limits.js';
-import { subscriptionPath, topicPath } from '../pubsub/client/names.js';
+import { topicPath } from '../pubsub/client/names.js';
 import { Status } from '../pubsub/client/status.js';
+import { definitionOf, type SubscriptionSetup } from '../pubsub/subscription-setup.js';
 import { type MemoryProcess, MemoryPubSub, type PublishedMessage } from './pubsub/memory-pubsub.js';
 import { readablePayload } from './records.js';
-import type { AfterPublish, TestPubSub, TestSubscription } from './test-brokers.js';
+import type { AfterPublish, TestPubSub } from './test-brokers.js';
 
 export interface PubSubResources {
-  readonly subscriptions: Readonly<Record<string, TestSubscription>>;
+  readonly subscriptions: Readonly<Record<string, SubscriptionSetup>>;
   readonly topics: readonly string[];
 }
 
@@ -79,18 +79,7 @@ export class PubSubBroker implements TestPubSub {
     if (this.projectId !== undefined) return this.projectId;
     this.projectId = projectId;
     for (const [name, setup] of Object.entries(this.resources.subscriptions)) {
-      const { topic, ordering, exactlyOnce, filter, deadLetterPolicy: policy } = setup;
-      this.broker.createSubscription({
-        name: subscriptionPath(projectId, name),
-        topic: topicPath(projectId, topic),
-        enableMessageOrdering: ordering,
-        enableExactlyOnceDelivery: exactlyOnce,
-        filter,
-        deadLetterPolicy: policy && {
-          deadLetterTopic: topicPath(projectId, policy.topic),
-          maxDeliveryAttempts: policy.maxAttempts ?? LIMITS.minDeliveryAttempts,
-        },
-      });
+      this.broker.createSubscription(definitionOf(projectId, name, setup));
     }
     for (const topic of this.resources.topics.map((name) => topicPath(projectId, name))) {
       if (!this.broker.hasTopic(topic)) this.broker.createTopic(topic);

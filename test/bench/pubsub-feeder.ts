@@ -76,7 +76,11 @@ export async function startPubSubFeeder(body: string, count: number) {
     ({ messages }) => bytesOf(v1.PublishResponse.encode({ messageIds: messages.map(() => message.messageId) })),
   );
 
-  unary('Subscriber/GetSubscription', (bytes) => bytes, () => undefined);
+  unary(
+    'Subscriber/GetSubscription',
+    (bytes) => bytes,
+    () => undefined,
+  );
 
   const port = await new Promise<number>((resolve, reject) =>
     server.bindAsync('127.0.0.1:0', ServerCredentials.createInsecure(), (error, bound) =>

@@ -1,15 +1,14 @@
 import type { Clock } from '../../core/clock.js';
+import { retryDelay } from '../../core/retry-delay.js';
 import type { LinkError } from '../link.js';
 import type { Endpoint } from './endpoint.js';
 import { Reason } from './link-errors.js';
 
-const FIRST_DELAY = 100;
 /** A link that lasted this long starts the backoff afresh. */
 const WORKING_AFTER = 1000;
-const FIRST_TAKEOVER_DELAY = 2000;
-const LONGEST_TAKEOVER_DELAY = 30_000;
+const TAKEOVER_DELAYS = { first: 2000, longest: 30_000 };
 /** A rival that backs off as we do is back within this time. */
-const RIVAL_GONE_AFTER = 2 * LONGEST_TAKEOVER_DELAY;
+const RIVAL_GONE_AFTER = 2 * TAKEOVER_DELAYS.longest;
 const SUSPICIOUS_LIFE = 10_000;
 const SUSPICIOUS_CLOSES = 3;
 
@@ -45,16 +44,12 @@ export class ReconnectPolicy {
     this.silentCloses = isSuspicious ? this.silentCloses + 1 : 0;
     if (reasonCode !== Reason.takenOver && this.silentCloses < SUSPICIOUS_CLOSES) return this.backOff();
     return {
-      delay: this.doubled(FIRST_TAKEOVER_DELAY, this.takeovers++, LONGEST_TAKEOVER_DELAY),
+      delay: retryDelay(this.clock, this.takeovers++, TAKEOVER_DELAYS),
       takeover: reasonCode === Reason.takenOver ? 'certain' : 'likely',
     };
   }
 
   private backOff(): Reconnect {
-    return { delay: this.doubled(FIRST_DELAY, this.failures++, this.endpoint.reconnectPeriod) };
-  }
-
-  private doubled(first: number, times: number, longest: number): number {
-    return Math.round(Math.min(first * 2 ** times, longest) * (0.8 + 0.4 * this.clock.random()));
+    return { delay: retryDelay(this.clock, this.failures++, { longest: this.endpoint.reconnectPeriod }) };
   }
 }

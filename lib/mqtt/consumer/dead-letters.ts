@@ -3,6 +3,7 @@ import type { DriverHost } from '../../core/driver.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
 import type { Dead } from '../../core/message.js';
 import { safeText } from '../../core/safe-text.js';
+import { Reason } from '../connection/link-errors.js';
 import type { MqttDelivery } from '../delivery.js';
 import type { MqttLink } from '../link.js';
 import type { RetryStore, ShelvedLetter } from '../stores/retry-store.js';
@@ -12,7 +13,6 @@ import { sizeOf } from './pending.js';
 import { onwardProperties } from './properties.js';
 import type { StoreCalls } from './store-calls.js';
 
-const NO_SUBSCRIBER = 16;
 /** Some brokers refuse a publish by closing the connection. */
 const MAX_CUT_OFFS = 2;
 
@@ -92,7 +92,7 @@ export class DeadLetters {
         return void this.context.host.clock.linger(0, () => this.sendUnsent());
       }
       if (error) return this.fail(posting, describeError(error));
-      if (reasonCode === NO_SUBSCRIBER) return this.fail(posting, 'it has no subscriber');
+      if (reasonCode === Reason.noSubscriber) return this.fail(posting, 'it has no subscriber');
       // MQTT 3.1.1 and QoS 0 answer the same whether or not the letter went anywhere.
       if (protocolVersion === 5 && qos === 1) this.announce(posting, topic);
       else this.shelve(posting, topic);

@@ -1,10 +1,10 @@
 import type { Clock } from '../../core/clock.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
 import { Limiter } from '../../core/limiter.js';
+import { retryDelay } from '../../core/retry-delay.js';
 
 /** More at once would only wait inside the store, where their time runs out. */
 const CALLS_AT_ONCE = 500;
-const REPEAT_AFTER = { first: 100, longest: 5000 };
 
 export interface StoreCall {
   /** Calls with one key are made in order. */
@@ -65,7 +65,7 @@ export class StoreCalls {
   }
 
   private async make(call: StoreCall): Promise<void> {
-    for (let wait = REPEAT_AFTER.first; ; wait = Math.min(wait * 2, REPEAT_AFTER.longest)) {
+    for (let failures = 0; ; failures++) {
       let result: unknown;
       try {
         result = await call.attempt();
@@ -74,7 +74,7 @@ export class StoreCalls {
         this.failing.set(call, text);
         this.report(new OutcomesError('STORE_FAILED', text, { handler: call.handler, cause }));
         if (!this.isLastTry) {
-          await this.sleep(wait);
+          await this.sleep(retryDelay(this.clock, failures));
           continue;
         }
         this.givenUp++;

@@ -20,7 +20,7 @@ const KEPT_SECONDS = 7 * 24 * 3600;
 export interface DrainOptions {
   /** The session's filters. MQTT 5 finds a busy one by itself; name them to be sure, and always on MQTT 3.1.1. */
   filters?: readonly string[];
-  onProgress?(count: number): void;
+  onProgress?: (count: number) => void;
 }
 
 /** Each message is acknowledged only once it is in the store, from where a replica routes it by its topic. */

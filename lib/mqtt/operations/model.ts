@@ -11,7 +11,7 @@ export interface OperationsOptions extends Partial<ConnectionOptions> {
   /** Default: the retained store at `url`. */
   retryStore?: RedisRetryStore;
   /** Told of each record that is left out because it cannot be read. */
-  onWarning?(warning: Error): void;
+  onWarning?: (warning: Error) => void;
 }
 
 export interface Selection {

@@ -49,7 +49,7 @@ export interface StoreContext {
   /** This replica's client id. */
   readonly owner: string;
   readonly clock: Clock;
-  report(error: OutcomesError): void;
+  readonly report: (error: OutcomesError) => void;
 }
 
 export interface RecordHolder {

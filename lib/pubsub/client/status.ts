@@ -21,8 +21,6 @@ export const Status = {
   UNAUTHENTICATED: 16,
 } as const;
 
-export type StatusName = keyof typeof Status;
-
 const TRANSIENT = new Set<unknown>([
   Status.CANCELLED,
   Status.UNKNOWN,

@@ -1,5 +1,6 @@
 import { sleep, type Timer } from '../../core/clock.js';
 import { describeError } from '../../core/errors.js';
+import { retryDelay } from '../../core/retry-delay.js';
 import type { ApiError } from '../api.js';
 import { LIMITS } from '../client/limits.js';
 import { isTransient } from '../client/status.js';
@@ -10,7 +11,8 @@ const MAX_IDS = 2500;
 /** Room for the subscription's name and the deadline. */
 const REQUEST_OVERHEAD = 1024;
 const ID_FRAMING = 3;
-const RETRY_DELAYS = [100, 200, 400, 1000, 2000, 4000, 8000, 15_000, 30_000];
+/** About a minute in all. */
+const MAX_RETRIES = 17;
 
 /** Splits `items` into runs whose ack ids, which are ASCII, each fit one request. */
 export function splitIntoRequests<Item>(items: readonly Item[], ackIdOf: (item: Item) => string): Item[][] {
@@ -108,7 +110,7 @@ export class Acker {
         return await call(ids);
       } catch (error) {
         const failed = ids.filter((id) => resultFor(error as ApiError, id) !== 'done');
-        const mayRetry = round < RETRY_DELAYS.length;
+        const mayRetry = round < MAX_RETRIES;
         ids = failed.filter((id) => mayRetry && resultFor(error as ApiError, id) === 'transient');
         if (failed.length > ids.length) {
           const text = `${failed.length - ids.length} of its messages could not be ${effect}: ${describeError(error)}`;
@@ -116,7 +118,7 @@ export class Acker {
         }
       }
       if (ids.length === 0) return;
-      await sleep(this.context.clock, RETRY_DELAYS[round]);
+      await sleep(this.context.clock, retryDelay(this.context.clock, round));
     }
   }
 }

@@ -2,7 +2,7 @@ import Denque from 'denque';
 import type { Clock, Timer } from '../../core/clock.js';
 
 /** How long later messages wait for one that was handed back. It may have gone to another replica, or a dead letter. */
-export const RETURN_PATIENCE = 30_000;
+const RETURN_PATIENCE = 30_000;
 
 interface Keyed {
   readonly id: string;

@@ -1,10 +1,9 @@
 import { type Clock, ClockScope, sleep } from '../../core/clock.js';
 import { OutcomesError } from '../../core/errors.js';
-import type { ApiError, PubSubApi, SubscriptionDefinition } from '../api.js';
-import { LIMITS } from '../client/limits.js';
-import { subscriptionPath, topicPath } from '../client/names.js';
+import type { ApiError, PubSubApi } from '../api.js';
+import { topicPath } from '../client/names.js';
 import { isTransient, Status } from '../client/status.js';
-import type { PubSubHandlerSettings, SubscriptionSetup } from '../options.js';
+import { definitionOf } from '../subscription-setup.js';
 import type { PubSubRoute } from './context.js';
 
 const RETRY_DELAY = 500;
@@ -31,7 +30,11 @@ export class Provisioner {
     for (const topic of letterTopics) if (topic !== undefined) await this.createLetterTopic(this.pathOf(topic));
 
     // The subscription comes first, so that a topic that exists, perhaps another team's, is never touched.
-    const definition = this.define(settings[0], setup);
+    const [{ subscription, ackExtension }] = settings;
+    const definition = {
+      ...definitionOf(this.api.projectId, subscription, setup),
+      ackDeadlineSeconds: ackExtension / 1000,
+    };
     const create = (): Promise<void> => this.api.createSubscription(definition);
     if ((await this.statusOf(create)) !== Status.NOT_FOUND) return;
     await this.statusOf(() => this.api.createTopic(definition.topic));
@@ -51,24 +54,6 @@ export class Provisioner {
     if (!this.failure) return;
     const text = `The new topic '${topic}' keeps no dead letter until it has a subscription. Create one: ${this.failure.message}`;
     throw new OutcomesError('CONNECT_FAILED', text, { cause: this.failure });
-  }
-
-  private define(settings: PubSubHandlerSettings, setup: SubscriptionSetup): SubscriptionDefinition {
-    const { deadLetterPolicy: policy, filter } = setup;
-    return {
-      name: subscriptionPath(this.api.projectId, settings.subscription),
-      topic: this.pathOf(setup.topic),
-      ackDeadlineSeconds: settings.ackExtension / 1000,
-      enableMessageOrdering: setup.ordering ?? false,
-      enableExactlyOnceDelivery: setup.exactlyOnce ?? false,
-      ...(filter !== undefined && { filter }),
-      ...(policy && {
-        deadLetterPolicy: {
-          deadLetterTopic: this.pathOf(policy.topic),
-          maxDeliveryAttempts: policy.maxAttempts ?? LIMITS.minDeliveryAttempts,
-        },
-      }),
-    };
   }
 
   private pathOf(topic: string): string {

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Timer } from '../../core/clock.js';
+import { retryDelay } from '../../core/retry-delay.js';
 import type { ApiError, StreamResponse } from '../api.js';
 import type { SubscriptionContext } from './context.js';
 import { describeFailure, isRoutineEnd } from './failures.js';
@@ -10,8 +11,6 @@ import { Stream, type StreamOwner } from './stream.js';
 const ROUTINE_ENDS = 3;
 /** A stream that has lasted this long, or has delivered, was healthy. */
 const HEALTHY_LIFE = 5000;
-const FIRST_DELAY = 100;
-const LONGEST_DELAY = 5000;
 /** On a server that answers no ping, silence says little: a stream is replaced only after this many. */
 const PINGS_WITHOUT_ANSWERS = 60;
 /** The service may count a stream as full before we do. One that is quiet for this long has nothing on its way. */
@@ -87,7 +86,7 @@ export class StreamPool implements StreamOwner {
       this.pause = undefined;
       this.review();
     };
-    const delay = Math.min(FIRST_DELAY * 2 ** (this.endsInARow - 1), LONGEST_DELAY) * (0.5 + clock.random());
+    const delay = retryDelay(clock, this.endsInARow - 1);
     this.pause ??= isRoutine ? clock.linger(0, resume) : clock.after(delay, resume);
     if (isRoutine) return;
     this.failure = error;

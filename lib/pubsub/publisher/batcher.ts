@@ -3,6 +3,7 @@ import type { Clock, Timer } from '../../core/clock.js';
 import { formatDuration } from '../../core/duration.js';
 import { describeError, PublishError } from '../../core/errors.js';
 import type { PublishDone } from '../../core/publisher.js';
+import { retryDelay } from '../../core/retry-delay.js';
 import type { ApiError, OutgoingMessage, PubSubApi } from '../api.js';
 import { LIMITS, messageBytes, messageFault } from '../client/limits.js';
 import { isTransient, Status } from '../client/status.js';
@@ -13,8 +14,6 @@ const BATCH_BYTES = 1_000_000;
 const MAX_REQUESTS = 100;
 /** How long a batch fills while another is out. With none out it leaves at the end of the turn. */
 const LINGER = 10;
-const FIRST_RETRY_DELAY = 100;
-const LONGEST_RETRY_DELAY = 5000;
 /** A batch has one deadline, so it takes messages only for this part of the time limit. */
 const JOINING_SHARE = 0.05;
 
@@ -146,12 +145,12 @@ class TopicQueue {
       }
       this.requests++;
       batch.joinableUntil = -Infinity;
-      this.send(batch, FIRST_RETRY_DELAY);
+      this.send(batch, 0);
     }
     if (this.requests === 0) this.onIdle();
   }
 
-  private send(batch: Batch, retryDelay: number): void {
+  private send(batch: Batch, failures: number): void {
     batch.retry = undefined;
     this.api.publish(this.topic, batch.messages).then(
       (ids) => {
@@ -161,8 +160,7 @@ class TopicQueue {
       (error: unknown) => {
         batch.lastError = error;
         if (isTransient(error) && this.unconfirmed.has(batch)) {
-          const next = Math.min(retryDelay * 2, LONGEST_RETRY_DELAY);
-          batch.retry = this.clock.after(retryDelay * (0.5 + this.clock.random()), () => this.send(batch, next));
+          batch.retry = this.clock.after(retryDelay(this.clock, failures), () => this.send(batch, failures + 1));
           return;
         }
         const advice = ADVICE[(error as ApiError).code] ?? '';

@@ -14,8 +14,6 @@ export interface MemoryMqttOptions {
   isWatched?: boolean;
   /** Messages that wait for one session, beyond its unacknowledged ones. More are lost, silently. Default: no limit. */
   maxQueued?: number;
-  /** Unacknowledged messages of a client that names no Receive Maximum, as on MQTT 3.1.1. Default 20. */
-  maxInflight?: number;
   maximumPacketSize?: number;
   maximumQoS?: 0 | 1 | 2;
   retainAvailable?: boolean;

@@ -15,6 +15,9 @@ import type { Broker } from './broker.js';
 import type { Receiver, Session } from './session.js';
 import type { SubscriptionOptions } from './subscriptions.js';
 
+/** For a client that names no Receive Maximum, as on MQTT 3.1.1. */
+const MOSQUITTO_WINDOW = 20;
+
 /** Something on its way to the client. It is called with the error if the link ends first. */
 type Arrival = (lost: LinkError | undefined) => void;
 
@@ -39,7 +42,7 @@ export class MemoryLink implements MqttLink, Receiver {
   ) {
     this.protocolVersion = options.protocolVersion ?? 5;
     const asked = this.protocolVersion === 5 ? options.properties?.receiveMaximum : undefined;
-    this.window = asked ?? broker.options.maxInflight ?? 20;
+    this.window = asked ?? MOSQUITTO_WINDOW;
     const { session, sessionPresent } = broker.openSession(clientId, options.clean ?? true);
     this.features = broker.featuresFor(this.protocolVersion, sessionPresent);
     this.session = session;

@@ -142,13 +142,6 @@ export class MemoryPubSub {
     this.service.acksToLose.push(subscription);
   }
 
-  /** Delivers a message that `onPublish` has shown once more, with the same id, to its topic's subscriptions. */
-  redeliver(message: PublishedMessage, subscription?: string): void {
-    for (const each of this.service.topic(message.topic)) {
-      if (isNamed(each.definition.name, subscription)) each.add(message);
-    }
-  }
-
   /** Ends its timers. Close its clients first: a later call is never answered. */
   close(): void {
     this.clock.end();

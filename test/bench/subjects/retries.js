@@ -1,6 +1,7 @@
 // Our own retry path, which no peer has. Each message is retried once.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HandlerOutcome } from 'nestjs-outcomes';
+import { lastValueFrom } from 'rxjs';
 import { appModule, job, listen, memoryInUse, meter, ready, report, strategyOf } from './common.js';
 
 const { count, patterns } = job;
@@ -73,10 +74,9 @@ const measures = {
     const times = [];
     while (times.length < count + job.warmUp) {
       const sentAt = performance.now();
-      const [arrivedAt] = await Promise.all([
-        new Promise((resolve) => (arrived = resolve)),
-        publisher.publish(patterns[0], job.payload),
-      ]);
+      const arrival = new Promise((resolve) => (arrived = resolve));
+      await lastValueFrom(publisher.emit(patterns[0], job.payload));
+      const arrivedAt = await arrival;
       times.push(arrivedAt - sentAt);
       await sleep(20);
     }

@@ -192,3 +192,24 @@ describe('a broker that', () => {
     expect([service.server.health().status, service.payloads()]).toEqual(['up', [1]]);
   });
 });
+
+describe('a broker that differs from Mosquitto', () => {
+  it('may send one packet for overlapping filters, and each handler still gets it once', async () => {
+    broker = new MemoryMqtt(clock, { mergeOverlapping: true });
+    const service = await start({ 'a/+': ack, 'a/#': ack });
+    await publish('a/b', 1);
+    expect([service.payloads('a/+'), service.payloads('a/#')]).toEqual([[1], [1]]);
+  });
+
+  it('may give wildcards no retained messages, which fails start-up and names the other stores', async () => {
+    broker = new MemoryMqtt(clock, { wildcardRetained: false });
+    await expect(start({ a: ack })).rejects.toThrow(/did not come back to a wildcard.*RedisRetryStore/s);
+  });
+
+  it('may not announce a takeover, which is then inferred', async () => {
+    broker = new MemoryMqtt(clock, { announceTakeover: false });
+    const [first] = [await start({ a: ack }), await start({ a: ack })];
+    await clock.advance(MINUTE);
+    expect(first.errors.map(({ code }) => code)).toContain('CLIENT_ID_TAKEN');
+  });
+});

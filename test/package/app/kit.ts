@@ -9,7 +9,9 @@ export function kitTests(timers: { useFakeTimers(): unknown; useRealTimers(): un
   const start = () => TestApp.start(Test.createTestingModule({ imports: [AppModule] }));
 
   describe.each(['real', 'fake'])('with %s timers', (mode) => {
-    beforeEach(() => void (mode === 'fake' && timers.useFakeTimers()));
+    beforeEach(() => {
+      if (mode === 'fake') timers.useFakeTimers();
+    });
     afterEach(() => void timers.useRealTimers());
 
     it('retries on the paused clock, unseen by a second app', async () => {

@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import type { Timer } from '../../../core/clock.js';
 import { Connection } from '../../connection/connection.js';
 import type { Endpoint } from '../../connection/endpoint.js';
 import { disconnection, Reason } from '../../connection/link-errors.js';
@@ -18,7 +17,6 @@ export class StoreConnection {
   private turn: Promise<unknown> = Promise.resolve();
   private pages = 0;
   private acks: number[] = [];
-  private ackTimer: Timer | undefined;
   private isFirstLink = true;
 
   constructor(
@@ -103,10 +101,10 @@ export class StoreConnection {
   }
 
   private acknowledge(packetId: number): void {
-    this.acks.push(packetId);
-    this.ackTimer ??= this.context.clock.linger(0, () => {
-      this.ackTimer = undefined;
-      this.connection.link?.acknowledge(this.acks.splice(0));
+    if (this.acks.push(packetId) > 1) return;
+    this.context.clock.linger(0, () => {
+      const acks = this.acks.splice(0);
+      this.connection.link?.acknowledge(acks);
     });
   }
 }
