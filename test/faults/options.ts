@@ -10,7 +10,7 @@ const STORES = ['retained', 'redis'] as const;
 
 export const USAGE = `Usage: npm run test:faults -- [options]
 
-Without --broker it runs on every broker that is installed, and shows that it catches a transport that acks first.
+Without --broker it makes a short run on every broker that is installed, and on a transport that acks first.
 
   --broker NAME          ${BROKER_NAMES.join(', ')}
   --store NAME           MQTT's retry store: ${STORES.join(', ')}
@@ -45,6 +45,12 @@ const OPTIONS = {
 
 /** A replica may take a minute to adopt another's records. */
 const PATIENCE = 90_000;
+/**
+ * Google's emulator goes on giving a share to each stream whose connection has died, so a message may need many leases
+ * to reach a live one. Its short run has one such fault, and starts first.
+ */
+const PATIENCE_ON_EMULATOR = 300_000;
+const SHORT_ON_EMULATOR = { messages: 1000, faults: 2, kinds: ['sigkill', 'sigterm'] } as const;
 /** What a killed process kept in memory is not worth waiting for. */
 const PATIENCE_WHEN_BROKEN = 3000;
 
@@ -81,7 +87,7 @@ export function readArguments(args: string[]): Request {
       longestDelay: time('longest-delay'),
       longestOutage: time('longest-outage'),
       lease: time('lease'),
-      patience: acksFirst ? PATIENCE_WHEN_BROKEN : PATIENCE,
+      patience: acksFirst ? PATIENCE_WHEN_BROKEN : broker === 'emulator' ? PATIENCE_ON_EMULATOR : PATIENCE,
       acksFirst,
     } satisfies Scenario;
   };
@@ -100,7 +106,8 @@ export function readArguments(args: string[]): Request {
     longestDelay: 3000,
   });
   const scenarios = [
-    ...installed.map((name) => scenarioOn(name, store)),
+    ...(BROKERS.emulator.isInstalled ? [{ ...scenarioOn('emulator'), ...SHORT_ON_EMULATOR }] : []),
+    ...installed.filter((name) => name !== 'emulator').map((name) => scenarioOn(name, store)),
     ...(hasRedis && !store ? [scenarioOn(BROKERS.mosquitto.isInstalled ? 'mosquitto' : 'local-mqtt', 'redis')] : []),
     broken('local-mqtt'),
     broken('local-pubsub'),

@@ -8,7 +8,7 @@ import { figures, title, violations } from './report.js';
 import type { Scenario } from './scenario.js';
 
 /** A run spends most of its time waiting for delays and leases. */
-const RUNS_AT_ONCE = 2;
+const RUNS_AT_ONCE = 3;
 
 async function passes(scenario: Scenario, { keep, scenarios }: Request): Promise<boolean> {
   const folder = mkdtempSync(join(tmpdir(), 'faults-'));
