@@ -30,7 +30,7 @@ Both
   --yes                 Do not ask
   --help
 
-Exit codes: 0 done, 1 failed, 2 wrong usage, 3 no such letter, 4 not confirmed.`;
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 no such letter or session, 4 not confirmed.`;
 
 export class UsageError extends Error {}
 

@@ -1,2 +1,9 @@
-export type { DeadLetterSummary, OperationsOptions, Selection, ShelvedMessage, WaitingSummary } from './model.js';
+export type {
+  DeadLetterSummary,
+  DrainOptions,
+  OperationsOptions,
+  Selection,
+  ShelvedMessage,
+  WaitingSummary,
+} from './model.js';
 export { StoreOperations } from './store-operations.js';

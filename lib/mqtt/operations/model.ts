@@ -20,6 +20,12 @@ export interface Selection {
   onProgress?(count: number): void;
 }
 
+export interface DrainOptions {
+  /** The session's filters. MQTT 5 finds a busy one by itself; name them to be sure, and always on MQTT 3.1.1. */
+  filters?: readonly string[];
+  onProgress?(count: number): void;
+}
+
 interface Summary {
   readonly id: string;
   readonly handler: string;

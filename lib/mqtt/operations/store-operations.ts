@@ -11,8 +11,15 @@ import { RedisBackend } from '../stores/redis/redis-backend.js';
 import { RetainedBackend } from '../stores/retained/retained-backend.js';
 import type { RetryRecord, ShelvedLetter, StoredMessage } from '../stores/retry-store.js';
 import { defaultStorePrefix } from '../stores/store-topics.js';
-import { type DrainOptions, drainSession } from './drain.js';
-import type { DeadLetterSummary, OperationsOptions, Selection, ShelvedMessage, WaitingSummary } from './model.js';
+import { Drain } from './drain.js';
+import type {
+  DeadLetterSummary,
+  DrainOptions,
+  OperationsOptions,
+  Selection,
+  ShelvedMessage,
+  WaitingSummary,
+} from './model.js';
 
 /** Lists, replays and purges what a service's retry store holds. The service may be running or not. */
 export class StoreOperations {
@@ -23,7 +30,10 @@ export class StoreOperations {
     const endpoint = (): Endpoint => checkMqttOptions(connection as { url: string }).endpoint;
     const backend: Backend = retryStore ? new RedisBackend(retryStore.client) : new RetainedBackend(endpoint());
     const context = { prefix, clock: new ClockScope(systemClock), report: (error: Error) => onWarning?.(error) };
-    const operations = new StoreOperations(new Records(backend, context), context.clock, endpoint, service);
+    const operations = new StoreOperations(new Records(backend, context), context.clock, endpoint, {
+      prefix,
+      group: service,
+    });
     try {
       await backend.open(context, { marked: () => undefined, reconnected: () => undefined });
     } catch (error) {
@@ -37,7 +47,7 @@ export class StoreOperations {
     private readonly records: Records,
     private readonly clock: ClockScope,
     private readonly endpoint: () => Endpoint,
-    private readonly service: string | undefined,
+    private readonly service: { prefix: string; group: string | undefined },
   ) {}
 
   /** The soonest first. */
@@ -89,7 +99,7 @@ export class StoreOperations {
   /** Hands what a retired client id's session holds to the running service, and ends it. Resolves to how many. */
   drain(clientId: string, options: DrainOptions = {}): Promise<number> {
     const { records, clock, service } = this;
-    return drainSession(this.endpoint().with({ clientId }), { records, clock, group: service }, options);
+    return new Drain(this.endpoint().with({ clientId }), { records, clock, ...service }, options).run();
   }
 
   async close(): Promise<void> {

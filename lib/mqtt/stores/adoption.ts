@@ -12,6 +12,9 @@ const CONTEST = 1000;
 const HORIZON = 60_000;
 /** A rollout or a rollback may yet bring a record's handler. */
 const NO_HANDLER_GRACE = 24 * 3_600_000;
+/** After a long outage, the replica that starts first may be the one without it. */
+const START_GRACE = 3_600_000;
+const UNREADABLE_RECHECK = 3_600_000;
 
 export interface Adopter {
   readonly holder: RecordHolder;
@@ -24,12 +27,15 @@ export interface Adopter {
 export class Adoption {
   /** Each owner's timer, or 'ours' while this replica looks after it. */
   private readonly owners = new Map<string, Timer | 'ours'>();
+  private readonly startedAt: number;
 
   constructor(
     private readonly context: StoreContext,
     private readonly records: Records,
     private readonly adopter: Adopter,
-  ) {}
+  ) {
+    this.startedAt = context.clock.now();
+  }
 
   marked(owner: string, mark: string | undefined): void {
     const state = this.owners.get(owner);
@@ -90,11 +96,15 @@ export class Adoption {
     const { holder } = this.adopter;
     const now = this.context.clock.now();
     let nextDue = Infinity;
-    for await (const page of this.records.waiting(owner, () => (nextDue = now))) {
+    for await (const page of this.records.waiting(
+      owner,
+      () => (nextDue = Math.min(nextDue, now + UNREADABLE_RECHECK)),
+    )) {
       const taken: RetryRecord[] = [];
       for (const record of page) {
         if (record.dueAt <= now + HORIZON && holder.serves(record.handler)) taken.push(record);
-        else if (record.dueAt + NO_HANDLER_GRACE <= now) await this.giveUp(owner, record);
+        else if (Math.max(record.dueAt + NO_HANDLER_GRACE, this.startedAt + START_GRACE) <= now)
+          await this.giveUp(owner, record);
         else nextDue = Math.min(nextDue, record.dueAt);
       }
       if (page.length > 0 && !(await stillOurs())) return now;

@@ -1,4 +1,4 @@
-import { ClockScope, finishesWithin } from '../../core/clock.js';
+import { ClockScope, finishesWithin, type Timer } from '../../core/clock.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
 import { Adoption } from './adoption.js';
 import type { Area, Backend } from './backend.js';
@@ -25,6 +25,8 @@ export class DurableStore implements RetryStore {
   private adoption: Adoption | undefined;
   /** While our area is being read, the records cleared since: the reading may still show them. */
   private cleared: Set<string> | undefined;
+  private upkeeps: Promise<void> = Promise.resolve();
+  private nextUpkeep: { dueAt: number; timer: Timer } | undefined;
   private upkeepProblem: string | undefined;
   private isOpen = false;
 
@@ -34,7 +36,7 @@ export class DurableStore implements RetryStore {
     const { backend } = this;
     const owner = safeName(clientId);
     this.isOpen = true;
-    this.holder = this.adoption = undefined;
+    this.holder = this.adoption = this.nextUpkeep = undefined;
     this.context = { prefix, owner, clock: new ClockScope(clock), report: (error) => this.isOpen && report(error) };
     this.area = `waiting/${owner}`;
     this.records = new Records(backend, this.context);
@@ -53,7 +55,7 @@ export class DurableStore implements RetryStore {
       adopt: (owner, records) => this.adopt(owner, records, holder),
       shelve: (letter) => this.shelve(letter),
     });
-    void this.upkeep(holder, SECOND_UPKEEP);
+    this.upkeeps = this.upkeep(holder, SECOND_UPKEEP);
   }
 
   async park(record: RetryRecord): Promise<void> {
@@ -89,17 +91,29 @@ export class DurableStore implements RetryStore {
     this.context.clock.end();
   }
 
-  private async upkeep(holder: RecordHolder, interval: number): Promise<void> {
+  /** Brings the next upkeep forward, or sets it. They run one after the other. */
+  private upkeepIn(delay: number, holder: RecordHolder, interval = UPKEEP_INTERVAL): void {
     const { clock } = this.context;
+    const dueAt = clock.now() + delay;
+    if (this.nextUpkeep && this.nextUpkeep.dueAt <= dueAt) return;
+    this.nextUpkeep?.timer.cancel();
+    const timer = clock.after(delay, () => {
+      this.nextUpkeep = undefined;
+      this.upkeeps = this.upkeeps.then(() => this.upkeep(holder, interval));
+    });
+    this.nextUpkeep = { dueAt, timer };
+  }
+
+  private async upkeep(holder: RecordHolder, interval: number): Promise<void> {
     try {
       await this.recover(holder);
       await this.shelf.tidy();
       this.upkeepProblem = undefined;
-      clock.after(interval, () => void this.upkeep(holder, UPKEEP_INTERVAL));
+      this.upkeepIn(interval, holder);
     } catch (cause) {
       this.upkeepProblem = `The retry store could not be read: ${describeError(cause)}`;
       this.context.report(new OutcomesError('STORE_FAILED', this.upkeepProblem, { cause }));
-      clock.after(UPKEEP_RETRY, () => void this.upkeep(holder, interval));
+      this.upkeepIn(UPKEEP_RETRY, holder, interval);
     }
   }
 
@@ -127,11 +141,17 @@ export class DurableStore implements RetryStore {
 
   private async adopt(owner: string, records: RetryRecord[], holder: RecordHolder): Promise<void> {
     await this.presence.ensure();
-    await Promise.all(
+    const moves = Promise.all(
       records.map(async (record) => {
         if (await this.backend.move(`waiting/${owner}`, this.area, entryOf(record))) this.hand([record], holder);
       }),
     );
+    // A move that failed may have happened all the same.
+    await moves.catch((error: unknown) => {
+      this.presence.pin(true);
+      this.upkeepIn(UPKEEP_RETRY, holder);
+      throw error;
+    });
   }
 
   private hand(records: RetryRecord[], holder: RecordHolder): void {

@@ -11,6 +11,7 @@ export class Presence {
   private marking: Promise<void> | undefined;
   private timer: Timer | undefined;
   private isPinned = true;
+  private hasLeft = false;
 
   constructor(
     private readonly owner: string,
@@ -28,6 +29,7 @@ export class Presence {
   }
 
   beat(): Promise<void> {
+    if (this.hasLeft) return Promise.resolve();
     this.timer?.cancel();
     this.timer = this.clock.after(BEAT, () => this.tick());
     const marking = (this.marking = this.backend.mark(this.owner, newMark(this.owner)));
@@ -42,8 +44,13 @@ export class Presence {
     this.isPinned = isPinned;
   }
 
-  /** Removes the mark, or frees the records that are left, so that other replicas need not wait for the silence. */
-  async leave(): Promise<void> {
+  /** Frees the records that are left, so that other replicas need not wait for the silence. */
+  leave(): Promise<void> {
+    this.hasLeft = true;
+    return this.stopBeating();
+  }
+
+  private async stopBeating(): Promise<void> {
     this.timer?.cancel();
     if (!this.isMarked) return;
     this.marking = undefined;
@@ -55,6 +62,6 @@ export class Presence {
   }
 
   private tick(): void {
-    void (this.hasRecords ? this.beat() : this.leave());
+    void (this.hasRecords ? this.beat() : this.stopBeating());
   }
 }

@@ -43,7 +43,12 @@ const letterHeader = z.object({ ...messageShape, reason: z.string(), deadAt: z.n
 /** One line of JSON, and then the body as it is. */
 export function encodeRecord({ body, properties, ...fields }: RetryRecord | ShelvedLetter): Buffer {
   const correlationData = properties.correlationData?.toString('base64');
-  const header = JSON.stringify({ v: VERSION, ...fields, properties: { ...properties, correlationData } });
+  const header = JSON.stringify({
+    v: VERSION,
+    bytes: body.length,
+    ...fields,
+    properties: { ...properties, correlationData },
+  });
   return Buffer.concat([Buffer.from(`${header}\n`), body]);
 }
 
@@ -58,7 +63,7 @@ export function decodeLetter(bytes: Buffer): ShelvedLetter {
 
 function decode<Header extends object>(bytes: Buffer, schema: z.ZodType<Header>): Header & Pick<StoredMessage, 'body'> {
   const end = bytes.indexOf(NEWLINE);
-  let header: { v?: unknown } | null;
+  let header: { v?: unknown; bytes?: unknown } | null;
   try {
     header = JSON.parse(bytes.toString('utf8', 0, Math.max(end, 0))) as typeof header;
   } catch {
@@ -69,6 +74,7 @@ function decode<Header extends object>(bytes: Buffer, schema: z.ZodType<Header>)
   }
   const result = schema.safeParse(header);
   if (!result.success) throw new Error(`its field '${String(result.error.issues[0].path[0])}' is damaged`);
+  if (header?.bytes !== bytes.length - end - 1) throw new Error('its body has the wrong length');
   // A copy, since `bytes` may be a view of all that a socket read.
   return Object.assign(result.data, { body: Buffer.from(bytes.subarray(end + 1)) });
 }

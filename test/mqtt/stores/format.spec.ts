@@ -11,7 +11,7 @@ const anyText = fc.string({ unit: 'binary' });
 // Records that users have stored. Every later release must open these exactly.
 describe('format version 1', () => {
   const fields =
-    '"v":1,"id":"0a1b2c3d-0000-4000-8000-000000000000","handler":"readings","topic":"meters/7","qos":1,' +
+    '"v":1,"bytes":2,"id":"0a1b2c3d-0000-4000-8000-000000000000","handler":"readings","topic":"meters/7","qos":1,' +
     '"retained":false,"expiresAt":9000,"firstReceivedAt":1000,"attempts":2,"properties":{"userProperties":' +
     '{"tag":["a","é"]},"contentType":"text/plain","responseTopic":"reply","correlationData":"/wA=","payloadFormatIndicator":true}';
   const stored = (more: string) => Buffer.concat([Buffer.from(`{${fields},${more}}\n`), Buffer.from([0xff, 0x0a])]);
@@ -47,6 +47,12 @@ describe('format version 1', () => {
       deadAt: 6000,
       invalid: true,
     });
+  });
+
+  it('refuses a record that is cut short', () => {
+    expect(() => decodeLetter(stored('"reason":"no","deadAt":6000,"invalid":true').subarray(0, -1))).toThrow(
+      /wrong length/,
+    );
   });
 
   it('is found under the same topics', () => {

@@ -82,6 +82,15 @@ describe('the retained store, over time', () => {
     ]);
   });
 
+  it('gives a replica with the handler time to start after a long outage', async () => {
+    const before = await open('svc-0');
+    await before.park(dueIn(-2 * DAY));
+    before.crash();
+    await open('svc-0', { serves: () => false });
+    await clock.advance(30 * MINUTE);
+    expect(shelf()).toEqual([]);
+  });
+
   it('parks again, and says so, when the broker has lost its data', async () => {
     const { park, errors } = await open('svc-0');
     await park(dueIn(HOUR));

@@ -14,6 +14,7 @@ import { closeReplicas, record, replica } from './support.js';
     ['may not write', 5, { acl: ['topic read #'] }],
     ['may not write, and is not told', 4, { acl: ['topic read #'] }],
     ['may not read', 5, { acl: ['topic write #'] }],
+    ['has small records dropped, and is not told', 4, { config: ['message_size_limit 600'] }],
     ['may not retain', 5, { config: ['retain_available false'] }],
   ] as const)('fails where it %s, with the ACL line and the other choices', async (_, protocolVersion, options) => {
     const mosquitto = await startMosquitto(options as never);
@@ -39,14 +40,16 @@ import { closeReplicas, record, replica } from './support.js';
     await redis.stop();
   });
 
-  it('gives a record to exactly one of those that reach for it, and tells its owner', async () => {
+  it('gives a record to exactly one of those that reach for it, also when it asks twice, and tells its owner', async () => {
     const owner = await replica(new RedisRetryStore(client), { prefix: 'svc' });
     const [taken, left] = [record(), record()];
     await owner.parkAll([taken, left]);
     const { backend } = owner.store as unknown as { backend: RedisBackend };
     const entry = { id: taken.id, bytes: Buffer.alloc(0) };
-    const moves = await Promise.all(['a', 'b', 'c'].map((to) => backend.move('waiting/svc-0', `waiting/${to}`, entry)));
-    expect(moves).toEqual([true, false, false]);
+    const moves = await Promise.all(
+      ['a', 'b', 'c', 'a'].map((to) => backend.move('waiting/svc-0', `waiting/${to}`, entry)),
+    );
+    expect(moves).toEqual([true, false, false, true]);
     expect([await owner.store.claim(taken), await owner.store.claim(left)]).toEqual([false, true]);
   });
 

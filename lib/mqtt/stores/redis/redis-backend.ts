@@ -17,10 +17,10 @@ const PAGE_SIZE = 500;
 /** How long an owner that was cut off can still learn that a record was taken from it. */
 const RECEIPT_SECONDS = 7 * 24 * 3600;
 
-/** KEYS: from, to, receipt. ARGV: id, the new area, seconds. */
+/** KEYS: from, to, receipt. ARGV: id, the new area, seconds. ioredis sends it again after a lost reply. */
 const MOVE = `
 local bytes = redis.call('hget', KEYS[1], ARGV[1])
-if not bytes then return 0 end
+if not bytes then return redis.call('hexists', KEYS[2], ARGV[1]) end
 redis.call('hset', KEYS[2], ARGV[1], bytes)
 redis.call('hdel', KEYS[1], ARGV[1])
 redis.call('set', KEYS[3], ARGV[2], 'EX', ARGV[3])

@@ -118,10 +118,11 @@ export class RetainedBackend implements Backend {
   /** A SUBACK proves no right to read, and on MQTT 3.1.1 a PUBACK proves no right to write. */
   private async prove(): Promise<void> {
     const id = newRecordId();
-    await this.put('proof', { id, bytes: Buffer.from('proof') });
+    const size = this.store.link.features.protocolVersion === 4 ? SAFE_ON_3_1_1 : SMALLEST_PART;
+    await this.put('proof', { id, bytes: Buffer.alloc(size, 'proof ') });
     const found = await this.get('proof', id);
     await this.remove('proof', id);
-    if (!found) throw new Error('a retained message did not come back to a wildcard subscription');
+    if (!found) throw new Error(`a retained message of ${size} bytes did not come back to a wildcard subscription`);
   }
 
   private folderOf(area: string, id: string): string {
