@@ -1,4 +1,5 @@
 import { type CustomTransportStrategy, type MessageHandler, Server } from '@nestjs/microservices';
+import type { Timer } from './clock.js';
 import type { Delivery } from './delivery.js';
 import type { ConnectionStatus, Driver, DriverHost, WaitingRetry } from './driver.js';
 import { describeError, OutcomesError } from './errors.js';
@@ -16,6 +17,8 @@ import { Session } from './session.js';
 import { loadTelemetry } from './telemetry/api.js';
 import { telemetryObservers } from './telemetry/deliveries.js';
 import type { ModuleSettings, Transport } from './transport.js';
+
+const START_PATIENCE = 5000;
 
 /** What the two transports have in common as Nest strategies. */
 export abstract class OutcomeServer<D extends Delivery, Options extends object, Settings extends HandlerSettings>
@@ -39,6 +42,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   private fault: unknown;
   private session: Session<Settings, D> | undefined;
   private isListening = false;
+  private reminder: Timer | undefined;
 
   /** `options` are as the user gave them, and `moduleSettings` is the result of checking them. */
   protected constructor(
@@ -126,6 +130,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
 
   async listen(callback: (error?: unknown) => void): Promise<void> {
     this.isInUse = true;
+    this.reminder?.cancel();
     try {
       await this.connect();
     } catch (error) {
@@ -138,6 +143,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   /** Stops intake, lets running handlers finish, flushes their settlements and disconnects. Safe to call again. */
   async close(): Promise<void> {
     this.isListening = false;
+    this.reminder?.cancel();
     await this.session?.close().catch((error: unknown) => {
       this.reporter.report(new OutcomesError('SHUTDOWN_FAILED', `Closing failed: ${describeError(error)}`));
     });
@@ -146,7 +152,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   /** For the module, which calls it once the app has bootstrapped. */
   async startIntake(): Promise<void> {
     const { session } = this;
-    if (!session || !this.isListening) return;
+    if (!session || !this.isListening) return this.remindToStart();
     await session.whenOpen();
     this.table.checkOverrides();
     await loadTelemetry();
@@ -160,6 +166,16 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   /** The retries that this process is waiting to run. */
   waiting(): WaitingRetry[] {
     return this.isListening ? (this.session?.driver.waiting() ?? []) : [];
+  }
+
+  /** A hybrid app may start its microservices after it has bootstrapped, but it connects them before. */
+  private remindToStart(): void {
+    const remind = (call: string): void =>
+      this.reporter.log('warn', 'unstarted', `${this.label} has handlers, and none runs until you call ${call}.`);
+    if (this.session || this.reminder) return;
+    if (this.isInUse && this.hasHandlers) {
+      this.reminder = this.runtime.clock.after(START_PATIENCE, () => remind('app.startAllMicroservices()'));
+    } else if (this.context?.app.expects(this)) remind('app.connectMicroservice() with it as the strategy');
   }
 
   private async connect(): Promise<void> {

@@ -1,4 +1,5 @@
-import type { Abstract, INestMicroservice, Type } from '@nestjs/common';
+import type { Server } from 'node:http';
+import type { Abstract, INestApplication, INestMicroservice, Type } from '@nestjs/common';
 import type { TestingModuleBuilder } from '@nestjs/testing';
 import { type Duration, formatDuration, toMilliseconds } from '../core/duration.js';
 import type { OutcomesError } from '../core/errors.js';
@@ -17,7 +18,9 @@ type Token<T = unknown> = Type<T> | Abstract<T> | string | symbol;
 
 export interface TestAppOptions {
   /** What `main.ts` does to the app before it starts, such as `useGlobalPipes`. */
-  configure?(nest: INestMicroservice): unknown;
+  configure?(nest: INestApplication | INestMicroservice): unknown;
+  /** Runs it as a hybrid app, for `getHttpServer`. Default false. */
+  http?: boolean;
   /** The Pub/Sub subscriptions that exist beforehand, with their topics. */
   subscriptions?: Record<string, SubscriptionSetup>;
   /** Further Pub/Sub topics that exist beforehand. */
@@ -63,6 +66,12 @@ export class TestApp {
   /** A provider of the running app. After `restart`, the new one. */
   get<T>(token: Token<T>): T {
     return this.running.module.get(token, { strict: false });
+  }
+
+  /** For supertest, with `http: true`. It listens on no port by itself. */
+  getHttpServer<T = Server>(): T {
+    if (!this.settings.http) throw new Error('Start the TestApp with { http: true } to have an HTTP server.');
+    return (this.running.host as INestApplication<T>).getHttpServer();
   }
 
   /** The paused clock's time. `Date.now()` is not touched. */

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import {
   checkOptions,
   countOption,
+  flagOption,
   functionOption,
   positiveDurationOption,
   textOption,
@@ -17,6 +18,7 @@ export interface TestSettings extends ProcessOptions, PubSubResources {
 
 const shape = {
   configure: functionOption<NonNullable<ProcessOptions['configure']>>().optional(),
+  http: flagOption.optional(),
   subscriptions: z.record(z.string(), setupSchema).default({}),
   topics: z.array(textOption).default([]),
   servers: z.array(z.unknown()).optional(),

@@ -1,4 +1,4 @@
-import type { INestMicroservice } from '@nestjs/common';
+import type { INestApplication, INestMicroservice } from '@nestjs/common';
 import { type CustomTransportStrategy, Server } from '@nestjs/microservices';
 import type { TestingModule, TestingModuleBuilder } from '@nestjs/testing';
 import { type Clock, ClockScope, type Timer } from '../core/clock.js';
@@ -13,7 +13,8 @@ const GRACE = 1000;
 const LONGEST_SHUTDOWN = 600_000;
 
 export interface ProcessOptions {
-  configure?(nest: INestMicroservice): unknown;
+  configure?(nest: INestApplication | INestMicroservice): unknown;
+  http?: boolean;
   servers?: readonly unknown[];
 }
 
@@ -71,7 +72,7 @@ class ProcessClock implements Clock {
 export class TestProcess {
   module!: TestingModule;
   servers: AppServer[] = [];
-  private host: INestMicroservice | undefined;
+  host: INestApplication | INestMicroservice | undefined;
   private readonly clock: ProcessClock;
 
   constructor(
@@ -86,8 +87,11 @@ export class TestProcess {
     const runtime: Runtime = { clock: this.clock, observer: this.recorder, connectors: this.network.connectors };
     this.module = await copyOf(builder).overrideProvider(RUNTIME).useValue(runtime).compile();
     const all = options.servers?.map((token) => this.module.get<AppServer>(token as string)) ?? this.allServers();
-    this.host = this.module.createNestMicroservice({ strategy: new Host() });
-    await options.configure?.(this.host);
+    const host = options.http
+      ? this.module.createNestApplication()
+      : this.module.createNestMicroservice({ strategy: new Host() });
+    this.host = host;
+    await options.configure?.(host);
     for (const strategy of all) {
       strategy.on('error', (error) => this.recorder.reported(error));
       // What `connectMicroservice` does: handlers are registered, and the hooks are left to the host.
@@ -95,7 +99,7 @@ export class TestProcess {
       (microservice as unknown as { registerListeners(): void }).registerListeners();
     }
     for (const server of all) this.app().checkHandlers(server);
-    await this.host.listen();
+    await (options.http ? host.init() : (host as INestMicroservice).listen());
     // A module without handlers is there for its publisher.
     this.servers = all.filter((server) => options.servers || server.hasHandlers);
     for (const server of this.servers) {

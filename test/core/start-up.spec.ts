@@ -4,11 +4,15 @@ import { Test } from '@nestjs/testing';
 import { MQTT, MqttEvent, MqttModule, MqttPublisher, MqttServer } from 'nestjs-outcomes/mqtt';
 import { PubSubEvent, PubSubModule } from 'nestjs-outcomes/pubsub';
 import { TestApp } from 'nestjs-outcomes/testing';
+import { RUNTIME } from '../../lib/core/runtime.js';
+import { PausedClock } from '../../lib/testing/paused-clock.js';
 
 const mqttOptions = { url: 'mqtt://127.0.0.1:1', clientId: 'svc' };
 const mqtt = (options: object = {}) => MqttModule.forRoot({ ...mqttOptions, ...options });
 const apps: TestApp[] = [];
 const warnings: string[] = [];
+const logger = { log() {}, error() {}, warn: (line: string) => warnings.push(line) };
+beforeEach(() => void warnings.splice(0));
 afterEach(() => Promise.all(apps.splice(0).map((app) => app.close())));
 
 /** One handler for each decorator. */
@@ -21,7 +25,7 @@ async function start(decorators: MethodDecorator[], imports: any[] = [mqtt()], p
     decorate(Handlers.prototype, `method${index}`, descriptor as PropertyDescriptor);
   });
   const builder = Test.createTestingModule({ imports, controllers: [Handlers], providers });
-  const app = await TestApp.start(builder.setLogger({ log() {}, error() {}, warn: (line) => warnings.push(line) }));
+  const app = await TestApp.start(builder.setLogger(logger));
   apps.push(app);
   return app;
 }
@@ -41,10 +45,37 @@ describe('start-up', () => {
     await expect(start([MqttEvent('a', options as never)])).rejects.toThrow(message);
   });
 
-  it('keeps a secret out of the error for a bad option', () => {
-    expect(() => new MqttServer({ ...mqttOptions, password: ['hunter2'] } as never)).toThrow(
-      expect.objectContaining({ message: expect.stringMatching(/^(?!.*hunter2).*'password'/) }),
+  it.each([
+    { password: ['hunter2'] },
+    { retryStore: 'redis://u:hunter2@host' },
+    { retryStore: { password: 'hunter2' } },
+  ])('keeps the secret in %j out of its error', (options) => {
+    expect(() => new MqttServer({ ...mqttOptions, ...options } as never)).toThrow(
+      expect.objectContaining({ message: expect.stringMatching(/^(?!.*hunter2).*is not valid/) }),
     );
+  });
+
+  it.each([
+    [false, /MqttServer has handlers.*connectMicroservice/],
+    [true, /MqttServer has handlers.*startAllMicroservices/],
+  ])('warns of a server that is never started (connected: %p)', async (isConnected, warning) => {
+    @Controller()
+    class Handlers {
+      @MqttEvent('a')
+      handle() {}
+    }
+    const clock = new PausedClock();
+    const module = await Test.createTestingModule({ imports: [mqtt()], controllers: [Handlers] })
+      .overrideProvider(RUNTIME)
+      .useValue({ clock })
+      .setLogger(logger)
+      .compile();
+    const app = module.createNestApplication();
+    if (isConnected) app.connectMicroservice({ strategy: app.get(MqttServer) });
+    await app.init();
+    await clock.advance(5000);
+    await app.close();
+    expect(warnings).toEqual([expect.stringMatching(warning)]);
   });
 
   it('fails on two handlers with one identity, and takes them with names', async () => {

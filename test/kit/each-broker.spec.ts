@@ -1,4 +1,6 @@
-import { Controller, Inject, ValidationPipe } from '@nestjs/common';
+import { once } from 'node:events';
+import type { AddressInfo } from 'node:net';
+import { Controller, Inject, Post, ValidationPipe } from '@nestjs/common';
 import { EventPattern, Payload } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
 import { IsInt } from 'class-validator';
@@ -125,6 +127,28 @@ describe('TestApp', () => {
     await app.close();
     expect(app.deliveries('manual')).toHaveLength(1);
     expect(hooks).toEqual(['init', 'bootstrap', 'destroy']);
+  });
+
+  it('serves HTTP beside the transports', async () => {
+    @Controller()
+    class Gateway {
+      constructor(private readonly mqtt: MqttPublisher) {}
+      @Post('jobs')
+      submit() {
+        return this.mqtt.publish('jobs', { id: 1 });
+      }
+    }
+    const imports = [MqttModule.forRoot({ url: 'mqtt://127.0.0.1:1', clientId: 'svc' })];
+    const app = await track(
+      TestApp.start(Test.createTestingModule({ imports, controllers: [Gateway, Plain] }), { http: true }),
+    );
+    const server = app.getHttpServer().listen(0, '127.0.0.1');
+    await once(server, 'listening');
+    const { status } = await fetch(`http://127.0.0.1:${(server.address() as AddressInfo).port}/jobs`, {
+      method: 'POST',
+    });
+    await app.settle();
+    expect([status, app.deliveries('jobs').length]).toEqual([201, 1]);
   });
 
   it('says what is wrong with its own set-up', async () => {

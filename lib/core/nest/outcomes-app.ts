@@ -57,6 +57,11 @@ export class OutcomesApp {
     return source && (() => directCall(source, this.config));
   }
 
+  /** Whether a decorator names this server. */
+  expects({ transportId, connection }: AppServer): boolean {
+    return this.sources.some(({ transport, extras }) => transport === transportId && extras.connection === connection);
+  }
+
   /** Finds the handlers that would be served twice, or not at all. */
   checkHandlers(server: AppServer): void {
     const kindsInUse = new Set(this.servers.filter(({ isInUse }) => isInUse).map(({ transportId }) => transportId));
