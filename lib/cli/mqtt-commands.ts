@@ -19,7 +19,7 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     ]);
     terminal.result(waiting, () =>
       rows.length === 0
-        ? ['No retry is waiting.']
+        ? [`No retry is waiting under '${store.prefix}'.`]
         : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DUE', 'OWNER'], rows),
     );
   },
@@ -29,7 +29,7 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     const rows = letters.map((dead) => [dead.id, dead.handler, dead.topic, dead.attempts, dead.deadAt, dead.reason]);
     terminal.result(letters, () =>
       rows.length === 0
-        ? ['The shelf is empty.']
+        ? [`The shelf under '${store.prefix}' is empty.`]
         : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DEAD', 'REASON'], rows),
     );
   },
@@ -39,9 +39,9 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     const encoding = isUtf8(body) ? 'utf8' : 'base64';
     const text = body.toString(encoding);
     terminal.result({ ...facts, encoding, body: text }, () => [
-      ...Object.entries({ ...facts, encoding })
-        .filter(([, value]) => value !== undefined)
-        .map(([name, value]) => `${name.padEnd(16)} ${typeof value === 'string' ? value : JSON.stringify(value)}`),
+      ...Object.entries(JSON.parse(JSON.stringify({ ...facts, encoding })) as object).map(
+        ([name, value]) => `${name.padEnd(16)} ${typeof value === 'string' ? value : JSON.stringify(value)}`,
+      ),
       '',
       ...text.split(/\r?\n/),
     ]);

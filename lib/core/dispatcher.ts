@@ -2,7 +2,7 @@ import type { Clock } from './clock.js';
 import type { Delivery } from './delivery.js';
 import type { Route } from './driver.js';
 import { formatDuration } from './duration.js';
-import { describeError, HandlerTimeoutError, InvalidMessageError } from './errors.js';
+import { describeError, errorName, HandlerTimeoutError, InvalidMessageError } from './errors.js';
 import type { HandlerSettings } from './handler-options.js';
 import { Limiter } from './limiter.js';
 import type { Message } from './message.js';
@@ -101,7 +101,8 @@ export class Dispatcher<Settings extends HandlerSettings, D extends Delivery> im
       return codec.decode(body, message);
     } catch (error) {
       if (error instanceof InvalidMessageError) throw error;
-      throw new InvalidMessageError(`the codec could not decode the body: ${describeError(error)}`, error);
+      // Its message may quote the body, as JSON.parse's does, so it stays in `cause`.
+      throw new InvalidMessageError(`the codec threw ${errorName(error)}`, error);
     }
   }
 

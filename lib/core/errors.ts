@@ -58,3 +58,9 @@ export function describeError(error: unknown): string {
   if (error instanceof Error) return error.name;
   return typeof error === 'object' && error !== null ? 'a value that is no Error was thrown' : String(error);
 }
+
+/** The kind of anything thrown, which has few values and quotes nothing. */
+export function errorName(error: unknown, otherwise = 'a value that is no Error'): string {
+  const name = (error as Partial<Error> | null | undefined)?.name;
+  return typeof name === 'string' ? name : otherwise;
+}

@@ -121,6 +121,8 @@ function explain(issue: z.core.$ZodIssue, options: unknown, known: string[]): st
   const name = issue.path.join('.');
   const value = issue.path.reduce<unknown>((parent, key) => (parent as Record<PropertyKey, unknown>)?.[key], options);
   if (value === undefined) return `option '${name}' is missing: ${fix}.`;
-  const shown = SECRET.test(name) ? 'not valid' : safeText(inspect(value, { depth: 0, breakLength: Infinity }));
+  const text = inspect(value, { depth: 0, breakLength: Infinity });
+  // A URL or an object of settings can hold a credential under any option.
+  const shown = SECRET.test(name) || /:\/\/|password/i.test(text) ? 'not valid' : safeText(text);
   return `option '${name}' is ${shown}: ${fix}.`;
 }

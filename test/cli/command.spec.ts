@@ -63,7 +63,9 @@ describe('the command on MQTT', () => {
     const { out, code } = await run('dead list --json');
     expect(code).toBe(0);
     expect(JSON.parse(out)).toMatchObject([{ handler: t.address, reason: 'no stock', attempts: 5, bytes: 4 }]);
-    expect((await run('dead list --handler other')).out).toBe('The shelf is empty.\n');
+    expect((await run('dead list --handler other')).out).toBe(
+      `The shelf under 'nestjs-outcomes/${t.address}' is empty.\n`,
+    );
 
     expect((await run('dead replay --all')).out).toBe('Replayed 1.\n');
     await t.outcomes(2);

@@ -7,6 +7,12 @@ export function messagesContract({ broker, start }: Contract) {
   it.each([
     ['is not JSON', '{"secret":\n', {}, /not valid JSON.*codec: 'text'/],
     ['is not UTF-8', Buffer.from('"secrét"', 'latin1'), {}, /not UTF-8.*codec: 'bytes'/],
+    [
+      'its codec throws on',
+      'secret',
+      { codec: { decode: (body: Buffer) => JSON.parse(String(body)), encode: String } },
+      /the codec threw SyntaxError/,
+    ],
     ['is too large', `"${'secret'.repeat(9)}"`, { maxPayloadBytes: 50 }, /56 bytes, and maxPayloadBytes is 50/],
   ])('makes a dead letter of a body that %s, and handles the next message', async (_, body, options, reason) => {
     const deadLetterTopic = uniqueName();

@@ -1,4 +1,5 @@
 import type * as OpenTelemetry from '@opentelemetry/api';
+import { errorName } from '../errors.js';
 
 export type Api = typeof OpenTelemetry;
 
@@ -26,8 +27,7 @@ export function telemetryApi(): Api | undefined {
 
 /** A value for `error.type`, which must have few distinct values. */
 export function errorType(error: unknown): string {
-  const name = (error as Partial<Error> | null | undefined)?.name;
-  return typeof name === 'string' ? name : '_OTHER';
+  return errorName(error, '_OTHER');
 }
 
 export function handlerAttributes(system: string, handler: string): OpenTelemetry.Attributes {

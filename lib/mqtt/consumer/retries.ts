@@ -41,6 +41,10 @@ export class Retries implements RecordHolder {
     return this.context.pending.holds(id);
   }
 
+  isFull(): boolean {
+    return this.context.pending.isFull;
+  }
+
   take(records: readonly RetryRecord[]): void {
     for (const record of records) if (!this.holds(record.id)) this.wait(this.context.pending.take(record));
   }

@@ -50,6 +50,11 @@ export class StoreOperations {
     private readonly service: { prefix: string; group: string | undefined },
   ) {}
 
+  /** The `storePrefix` that it works under. */
+  get prefix(): string {
+    return this.service.prefix;
+  }
+
   /** The soonest first. */
   async waiting(selection: Selection = {}): Promise<WaitingSummary[]> {
     const found: WaitingSummary[] = [];
@@ -97,8 +102,10 @@ export class StoreOperations {
   }
 
   /** Hands what a retired client id's session holds to the running service, and ends it. Resolves to how many. */
-  drain(clientId: string, options: DrainOptions = {}): Promise<number> {
+  async drain(clientId: string, options: DrainOptions = {}): Promise<number> {
     const { records, clock, service } = this;
+    if (!service.group)
+      throw new ConfigurationError('A drain needs the service too, to leave its shared subscriptions.');
     return new Drain(this.endpoint().with({ clientId }), { records, clock, ...service }, options).run();
   }
 

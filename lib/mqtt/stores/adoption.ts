@@ -27,6 +27,8 @@ export interface Adopter {
 export class Adoption {
   /** Each owner's timer, or 'ours' while this replica looks after it. */
   private readonly owners = new Map<string, Timer | 'ours'>();
+  /** The owners that this replica has had a turn on and left overdue records to, for want of a handler or of room. */
+  private readonly passedOn = new Set<string>();
   private readonly startedAt: number;
 
   constructor(
@@ -41,10 +43,12 @@ export class Adoption {
     const state = this.owners.get(owner);
     if (state === 'ours') return;
     state?.cancel();
-    if (mark === undefined) this.owners.delete(owner);
-    else if (mark === FREE) this.lookAfterIn(0, owner);
-    // After a turn of our own, the others get theirs first: one of them may have the handler that we lack.
-    else this.lookAfterIn(writerOf(mark) === this.context.owner ? SILENCE + BEAT : SILENCE, owner);
+    if (mark === undefined) {
+      this.owners.delete(owner);
+      this.passedOn.delete(owner);
+    } else if (mark === FREE) this.lookAfterIn(0, owner);
+    // Those that have not had a turn go first.
+    else this.lookAfterIn(this.passedOn.has(owner) ? SILENCE + BEAT : SILENCE, owner);
   }
 
   private lookAfterIn(delay: number, owner: string): void {
@@ -85,6 +89,7 @@ export class Adoption {
       if (nextDue <= clock.now() + 2 * BEAT) {
         nextDue = await this.sweep(owner, stillOurs);
         if (nextDue === Infinity && (await isOurs())) await backend.mark(owner, undefined);
+        if (nextDue <= clock.now()) this.passedOn.add(owner);
         if (nextDue === Infinity || nextDue <= clock.now()) return;
       }
       await sleep(clock, BEAT);
@@ -107,7 +112,7 @@ export class Adoption {
           await this.giveUp(owner, record);
         else nextDue = Math.min(nextDue, record.dueAt);
       }
-      if (page.length > 0 && !(await stillOurs())) return now;
+      if (page.length > 0 && (holder.isFull() || !(await stillOurs()))) return now;
       if (taken.length > 0) await this.adopter.adopt(owner, taken);
     }
     return nextDue;

@@ -140,15 +140,22 @@ export class DurableStore implements RetryStore {
   }
 
   private async adopt(owner: string, records: RetryRecord[], holder: RecordHolder): Promise<void> {
-    await this.presence.ensure();
+    const { presence } = this;
+    await presence.ensure();
+    if (!this.isOpen) return;
     const moves = Promise.all(
       records.map(async (record) => {
-        if (await this.backend.move(`waiting/${owner}`, this.area, entryOf(record))) this.hand([record], holder);
+        // Counted before it has moved, so that a stop meanwhile leaves a mark on it.
+        presence.ids.add(record.id);
+        const isOurs = await this.backend.move(`waiting/${owner}`, this.area, entryOf(record));
+        // One that was taken from this replica has come back, and its holder may be about to give it up.
+        if (holder.holds(record.id)) this.upkeepIn(UPKEEP_RETRY, holder);
+        else if (isOurs) this.hand([record], holder);
+        else presence.ids.delete(record.id);
       }),
     );
     // A move that failed may have happened all the same.
     await moves.catch((error: unknown) => {
-      this.presence.pin(true);
       this.upkeepIn(UPKEEP_RETRY, holder);
       throw error;
     });

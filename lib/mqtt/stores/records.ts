@@ -1,8 +1,12 @@
 import { randomUUID } from 'node:crypto';
+import { sleep } from '../../core/clock.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
+import { retryDelay } from '../../core/retry-delay.js';
 import type { Area, Backend, Entry } from './backend.js';
 import { decodeLetter, decodeRetry, encodeRecord } from './record-format.js';
 import type { RetryRecord, ShelvedLetter, StoreContext } from './retry-store.js';
+
+const REPEATS = 6;
 
 /** The mark of an owner that has left, or that nobody is, whose records any replica may adopt at once. */
 export const FREE = 'free';
@@ -24,7 +28,7 @@ export function entryOf(record: RetryRecord | ShelvedLetter): Entry {
 export class Records {
   constructor(
     readonly backend: Backend,
-    private readonly context: Pick<StoreContext, 'report'>,
+    private readonly context: Pick<StoreContext, 'report' | 'clock'>,
   ) {}
 
   /** `unreadable` is told of each record that is left out. */
@@ -41,9 +45,24 @@ export class Records {
     if (records.length === 0) return;
     const owner = `~${randomUUID()}`;
     // Marked first, so that they are found even if this process dies half way.
-    await this.backend.mark(owner, newMark(owner));
-    await Promise.all(records.map((record) => this.backend.put(`waiting/${owner}`, entryOf(record))));
-    await this.backend.mark(owner, FREE);
+    await this.repeat(() => this.backend.mark(owner, newMark(owner)));
+    await Promise.all(
+      records.map((record) => this.repeat(() => this.backend.put(`waiting/${owner}`, entryOf(record)))),
+    );
+    await this.repeat(() => this.backend.mark(owner, FREE));
+  }
+
+  /** A backend may learn a broker's size limit only from a refusal, which can end its connection too. */
+  private async repeat(write: () => Promise<void>): Promise<void> {
+    const { clock } = this.context;
+    for (let failures = 0; failures < REPEATS; failures++) {
+      try {
+        return await write();
+      } catch {
+        await sleep(clock, retryDelay(clock, failures));
+      }
+    }
+    await write();
   }
 
   private async *pages<T>(area: Area, decode: (bytes: Buffer) => T, unreadable?: () => void): AsyncIterable<T[]> {

@@ -57,6 +57,8 @@ export interface RecordHolder {
   serves(handler: string): boolean;
   /** Whether this process holds the record already. */
   holds(id: string): boolean;
+  /** Whether it is at `maxPending` or `maxPendingBytes`, and so should adopt nothing for now. */
+  isFull(): boolean;
   /** These records are now this process's to run: recovered, adopted from a replica that is gone, or replayed. */
   take(records: readonly RetryRecord[]): void;
   /** The store has lost its data: `park` every held record again. */

@@ -118,6 +118,7 @@ for (const [name, isAvailable, start] of LEGS) {
         [record(), large()],
       ];
       await first.parkAll([...kept, ...cleared]);
+      await first.parkAll(cleared);
       await Promise.all(cleared.map(first.clear));
       await first.store.close();
 
@@ -158,8 +159,14 @@ for (const [name, isAvailable, start] of LEGS) {
 
     itKeeps('shelves a letter, and replays it to a running replica as a first attempt', async () => {
       const running = await open();
-      const [dead, other] = [letter({ attempts: 5 }), letter({ handler: 'other' })];
-      await Promise.all([running.store.shelve(dead), running.store.shelve(other)]);
+      const [dead, other] = [letter({ attempts: 5, body: Buffer.alloc(19_800, 'x') }), letter({ handler: 'other' })];
+      for (const each of [dead, other])
+        await until(() =>
+          running.store.shelve(each).then(
+            () => true,
+            () => false,
+          ),
+        );
       await operate(async (operations) => {
         expect(await operations.deadLetter(dead.id)).toMatchObject({
           body: dead.body,

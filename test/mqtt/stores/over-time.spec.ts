@@ -91,6 +91,34 @@ describe('the retained store, over time', () => {
     expect(shelf()).toEqual([]);
   });
 
+  it('leaves a mark on what it was adopting when it stopped', async () => {
+    const [leaving, adopter] = [await open('leaving'), await open('adopter')];
+    const waiting = dueIn(0);
+    await leaving.park(waiting);
+    await leaving.store.close();
+    broker.onPublish(
+      ({ topic }) => topic.includes('waiting/adopter') && clock.linger(0, () => void adopter.store.close()),
+    );
+    await clock.advance(2000);
+    const last = await open('last');
+    await clock.advance(MINUTE);
+    expect(last.taken).toEqual([waiting]);
+    expect(broker.retained('svc/~outcomes/waiting/adopter/#')).toEqual([]);
+  });
+
+  it.each([{ serves: () => false }, { room: 0 }])(
+    'gives the one replica that can take a record its turn, beside %p',
+    async (unable) => {
+      const [gone, able] = [await open('gone'), await open('able')];
+      const others = [await open('a', unable), await open('b', unable)];
+      const waiting = dueIn(0);
+      await gone.park(waiting);
+      gone.crash();
+      await clock.advance(5 * MINUTE);
+      expect([able, ...others].map(({ taken }) => taken)).toEqual([[waiting], [], []]);
+    },
+  );
+
   it('parks again, and says so, when the broker has lost its data', async () => {
     const { park, errors } = await open('svc-0');
     await park(dueIn(HOUR));

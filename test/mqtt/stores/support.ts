@@ -48,7 +48,8 @@ export async function replica(
     owner = 'svc-0',
     clock = systemClock,
     serves = () => true,
-  }: { prefix: string; owner?: string; clock?: Clock; serves?: (handler: string) => boolean },
+    room = Infinity,
+  }: { prefix: string; owner?: string; clock?: Clock; room?: number; serves?: (handler: string) => boolean },
 ) {
   const held = new Map<string, RetryRecord>();
   const taken: RetryRecord[] = [];
@@ -69,6 +70,7 @@ export async function replica(
   };
   store.watch({
     serves,
+    isFull: () => held.size >= room,
     holds: (id) => held.has(id),
     take: (records) => records.forEach((each) => (taken.push(each), held.set(each.id, each))),
     storeLost: () => held.forEach((each) => void store.park(each).catch(() => undefined)),

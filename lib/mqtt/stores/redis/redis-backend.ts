@@ -26,6 +26,13 @@ redis.call('hdel', KEYS[1], ARGV[1])
 redis.call('set', KEYS[3], ARGV[2], 'EX', ARGV[3])
 return 1`;
 
+/** KEYS: the area, receipt. ARGV: id, the area. Its owner may have parked a record again since it was taken. */
+const WAS_MOVED = `
+local place = redis.call('get', KEYS[2])
+if not place or place == ARGV[2] then return 0 end
+redis.call('hdel', KEYS[1], ARGV[1])
+return 1`;
+
 /** Keeps each area in a hash. All keys share a hash tag, so that a cluster has them on one node. */
 export class RedisBackend implements Backend {
   private clock!: ClockScope;
@@ -92,11 +99,7 @@ export class RedisBackend implements Backend {
   }
 
   async wasMoved(area: Area, id: string): Promise<boolean> {
-    const place = await this.call<Buffer | null>('get', this.receiptOf(id));
-    if (!place || place.toString() === area) return false;
-    // Its owner may have parked it again since.
-    await this.remove(area, id);
-    return true;
+    return (await this.call('eval', WAS_MOVED, 2, this.prefix + area, this.receiptOf(id), id, area)) === 1;
   }
 
   async mark(owner: string, mark: string | undefined): Promise<void> {

@@ -25,8 +25,8 @@ export class RetainedBackend implements Backend {
   private root = '';
   /** Mosquitto's `message_size_limit` shows only in a refusal. */
   private largestPayload = Infinity;
-  /** For the entries that have several. */
-  private readonly partCounts = new Map<string, number>();
+  /** For the entries that have been split, each number of parts that they were written in. */
+  private readonly partCounts = new Map<string, Set<number>>();
 
   constructor(private readonly endpoint: Endpoint) {}
 
@@ -58,7 +58,7 @@ export class RetainedBackend implements Backend {
     const parts = splitEntry(entry, largest);
     try {
       if (parts.length === 1) return await this.retain(folder + entry.id, entry.bytes);
-      this.partCounts.set(folder + entry.id, parts.length);
+      this.noteParts(folder + entry.id, parts.length);
       await Promise.all(parts.map(({ name, payload }) => this.retain(folder + name, payload)));
     } catch (error) {
       // The caller's next try goes in smaller parts.
@@ -70,9 +70,11 @@ export class RetainedBackend implements Backend {
 
   async remove(area: Area | 'proof', id: string): Promise<void> {
     const folder = this.folderOf(area, id);
-    const count = this.partCounts.size > 0 ? this.partCounts.get(folder + id) : undefined;
-    if (count === undefined) return this.retain(folder + id, NOTHING);
-    await Promise.all(partNames(id, count).map((name) => this.retain(folder + name, NOTHING)));
+    const counts = this.partCounts.size > 0 ? this.partCounts.get(folder + id) : undefined;
+    if (counts === undefined) return this.retain(folder + id, NOTHING);
+    await Promise.all(
+      [...counts].flatMap((count) => partNames(id, count)).map((name) => this.retain(folder + name, NOTHING)),
+    );
     this.partCounts.delete(folder + id);
   }
 
@@ -125,13 +127,18 @@ export class RetainedBackend implements Backend {
     if (!found) throw new Error(`a retained message of ${size} bytes did not come back to a wildcard subscription`);
   }
 
+  /** It may have been written whole before, under a larger limit. */
+  private noteParts(topic: string, count: number): void {
+    this.partCounts.set(topic, (this.partCounts.get(topic) ?? new Set([1])).add(count));
+  }
+
   private folderOf(area: string, id: string): string {
     return `${this.root}${area}/${levelsOf(id)}`;
   }
 
   private entriesOf(area: string, payloads: Page['payloads']): Entry[] {
     const entries = joinEntries(payloads);
-    for (const { id, parts } of entries) if (parts > 1) this.partCounts.set(this.folderOf(area, id) + id, parts);
+    for (const { id, parts } of entries) if (parts > 1) this.noteParts(this.folderOf(area, id) + id, parts);
     return entries;
   }
 
