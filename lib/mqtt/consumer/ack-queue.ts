@@ -5,7 +5,9 @@ import type { Receipt, ReceiptHolder } from './receipt.js';
 
 /** A write costs more than all else that a message does, so acknowledgements wait this long for company. */
 const LINGER = 1;
-const FULL_BATCH = 250;
+/** Longer only after a batch this large: under Nagle's algorithm a broker's next message can wait for our write. */
+const BUSY = { batch: 20, linger: 5 };
+const FULL_BATCH = 500;
 /** Every so many batches wait regardless, which shows whether the broker's window is larger than it seemed. */
 const PROBE_EVERY = 64;
 
@@ -19,6 +21,7 @@ export class AckQueue implements ReceiptHolder {
   private batches = 0;
   private timer: Timer | undefined;
   private isHurried = false;
+  private isBusy = false;
   private isClosed = false;
 
   /** `mayBeBlocked` is called whenever a receipt joins the queue, or finishes behind one that has not. */
@@ -57,7 +60,7 @@ export class AckQueue implements ReceiptHolder {
       this.isHurried = true;
       this.timer?.cancel();
       this.timer = this.clock.linger(0, this.flush);
-    } else this.timer ??= this.clock.linger(LINGER, this.flush);
+    } else this.timer ??= this.clock.linger(this.isBusy ? BUSY.linger : LINGER, this.flush);
   }
 
   /** The receipts from the first unfinished one on. */
@@ -83,6 +86,7 @@ export class AckQueue implements ReceiptHolder {
     this.timer?.cancel();
     this.timer = undefined;
     this.isHurried = false;
+    this.isBusy = batch.length >= BUSY.batch;
     this.batch = [];
     this.batches++;
     return batch;
