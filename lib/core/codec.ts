@@ -44,12 +44,24 @@ function parseJson(body: Buffer): unknown {
       `the body is not valid JSON${position}; for other bodies set codec: 'text' or 'bytes'`,
     );
   }
-  if (text.length > 2 * MAX_JSON_DEPTH && isDeeperThan(value, MAX_JSON_DEPTH)) {
+  if (mayNestTooDeep(text) && isDeeperThan(value, MAX_JSON_DEPTH)) {
     throw new InvalidMessageError(
       `the body is JSON nested more than ${MAX_JSON_DEPTH} levels deep; set codec: 'text' to parse it yourself`,
     );
   }
   return value;
+}
+
+/** Counting brackets is far cheaper than a walk, and few bodies have enough of them. */
+function mayNestTooDeep(text: string): boolean {
+  if (text.length <= 2 * MAX_JSON_DEPTH) return false;
+  let count = 0;
+  for (const bracket of '{[') {
+    for (let at = text.indexOf(bracket); at >= 0; at = text.indexOf(bracket, at + 1)) {
+      if (++count > MAX_JSON_DEPTH) return true;
+    }
+  }
+  return false;
 }
 
 function isDeeperThan(value: unknown, levels: number): boolean {

@@ -93,9 +93,9 @@ const FIGURES: Figure[] = [
     show: showCost,
   },
   ...STORES.map((store): Figure => ({
-    title: `Lateness of waiting retries that fall due at 3,000/s, ${store} store`,
+    title: `Lateness of waiting retries that fall due at 5,000/s, ${store} store`,
     size: 10_000,
-    measure: (count) => onMqtt(store, { measure: 'lateness', count, perSecond: 3000, fillTime: 2000 + count / 8 }),
+    measure: (count) => onMqtt(store, { measure: 'lateness', count, perSecond: 5000, fillTime: 2000 + count / 8 }),
     show: showTimes,
   })),
   { title: 'Memory for each Pub/Sub hold', size: 10_000, measure: holdOnPubSub, show: showBytes },

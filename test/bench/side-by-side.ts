@@ -15,6 +15,7 @@ interface Row {
   wildcards?: number;
   environment?: Environment;
   interceptor?: boolean;
+  pipe?: boolean;
 }
 
 const MAIN: Row[] = [
@@ -32,6 +33,16 @@ const ROWS: Row[] = [
   { broker: 'mqtt', work: 'consume', target: 1, variant: 'QoS 0', qos: 0 },
   ...plain.map((row) => ({ ...row, target: 1, variant: 'Nest 11', environment: 'nest11' as const })),
   ...consuming.map((row) => ({ ...row, target: 1, variant: 'with an interceptor', interceptor: true })),
+  {
+    broker: 'mqtt',
+    work: 'consume',
+    target: 1,
+    variant: 'with an interceptor, Nest 11',
+    interceptor: true,
+    environment: 'nest11',
+  },
+  { broker: 'mqtt', work: 'consume', target: 1, variant: 'with a pipe', pipe: true },
+  { broker: 'mqtt', work: 'consume', target: 1, variant: 'with a pipe, Nest 11', pipe: true, environment: 'nest11' },
 ];
 const SUBJECTS = ['ours', 'peer', 'raw'] as const;
 
@@ -39,11 +50,11 @@ const titleOf = ({ broker, work, variant }: Row) =>
   `${broker === 'mqtt' ? 'MQTT' : 'Pub/Sub'} ${work}${variant ? `, ${variant}` : ''}`;
 
 async function measure(row: Row, subject: (typeof SUBJECTS)[number]): Promise<Result> {
-  const { work, qos = 1, bytes = 100, wildcards, environment = 'nest12', interceptor } = row;
+  const { work, qos = 1, bytes = 100, wildcards, environment = 'nest12', interceptor, pipe } = row;
   const count = bytes > 1000 ? 40_000 : 150_000;
   const warmUp = count / 5;
   const payload = payloadOf(bytes);
-  const job = { work, subject, qos, count, warmUp, payload, interceptor };
+  const job = { work, subject, qos, count, warmUp, payload, interceptor, pipe };
 
   if (row.broker === 'pubsub') {
     // The peer needs Nest's envelope, so every subject gets it.

@@ -1,7 +1,9 @@
 import 'reflect-metadata';
-import { Controller, Module, UseInterceptors } from '@nestjs/common';
+import { Controller, Logger, Module, UseInterceptors, UsePipes } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Ctx, EventPattern, Payload } from '@nestjs/microservices';
+
+Logger.overrideLogger(['error', 'warn']);
 
 export const job = JSON.parse(process.argv[2]);
 
@@ -57,6 +59,7 @@ export function appModule(patterns, handle, imports = []) {
     Payload()(Handlers.prototype, key, 0);
     Ctx()(Handlers.prototype, key, 1);
     EventPattern(pattern)(Handlers.prototype, key, descriptor);
+    if (job.pipe) UsePipes({ transform: (value) => value })(Handlers.prototype, key, descriptor);
     if (job.interceptor)
       UseInterceptors({ intercept: (_, next) => next.handle() })(Handlers.prototype, key, descriptor);
   });
@@ -67,7 +70,7 @@ export function appModule(patterns, handle, imports = []) {
 }
 
 export async function listen(module, options) {
-  const app = await NestFactory.createMicroservice(module, { logger: ['error', 'warn'], ...options });
+  const app = await NestFactory.createMicroservice(module, options);
   await app.listen();
   return app;
 }
