@@ -10,7 +10,7 @@ const STORES = ['retained', 'redis'] as const;
 
 export const USAGE = `Usage: npm run test:faults -- [options]
 
-Without --broker it makes a short run on every broker that is installed, and on a transport that acks first.
+Without --broker it makes a short run on the local brokers and Mosquitto, and on a transport that acks first.
 
   --broker NAME          ${BROKER_NAMES.join(', ')}
   --store NAME           MQTT's retry store: ${STORES.join(', ')}
@@ -47,10 +47,9 @@ const OPTIONS = {
 const PATIENCE = 90_000;
 /**
  * Google's emulator goes on giving a share to each stream whose connection has died, so a message may need many leases
- * to reach a live one. Its short run has one such fault, and starts first.
+ * to reach a live one. That makes the length of a run a matter of chance, so it runs only when asked for.
  */
 const PATIENCE_ON_EMULATOR = 300_000;
-const SHORT_ON_EMULATOR = { messages: 1000, faults: 2, kinds: ['sigkill', 'sigterm'] } as const;
 /** What a killed process kept in memory is not worth waiting for. */
 const PATIENCE_WHEN_BROKEN = 3000;
 
@@ -96,7 +95,8 @@ export function readArguments(args: string[]): Request {
     return { scenarios: [scenarioOn(oneOf('broker', values.broker, BROKER_NAMES), store)], skipped: [], keep, help };
   }
 
-  const installed = BROKER_NAMES.filter((name) => BROKERS[name].isInstalled);
+  const usual = BROKER_NAMES.filter((name) => name !== 'emulator');
+  const installed = usual.filter((name) => BROKERS[name].isInstalled);
   const hasRedis = findRedis() !== undefined;
   const broken = (broker: BrokerName): Scenario => ({
     ...scenarioOn(broker, 'retained', true),
@@ -106,13 +106,12 @@ export function readArguments(args: string[]): Request {
     longestDelay: 3000,
   });
   const scenarios = [
-    ...(BROKERS.emulator.isInstalled ? [{ ...scenarioOn('emulator'), ...SHORT_ON_EMULATOR }] : []),
-    ...installed.filter((name) => name !== 'emulator').map((name) => scenarioOn(name, store)),
+    ...installed.map((name) => scenarioOn(name, store)),
     ...(hasRedis && !store ? [scenarioOn(BROKERS.mosquitto.isInstalled ? 'mosquitto' : 'local-mqtt', 'redis')] : []),
     broken('local-mqtt'),
     broken('local-pubsub'),
   ];
-  const skipped = [...BROKER_NAMES.filter((name) => !installed.includes(name)), ...(hasRedis ? [] : ['redis'])];
+  const skipped = [...usual.filter((name) => !installed.includes(name)), ...(hasRedis ? [] : ['redis'])];
   return { scenarios, skipped, keep, help };
 }
 
