@@ -22,6 +22,7 @@ export class AckQueue implements ReceiptHolder {
   private timer: Timer | undefined;
   private isHurried = false;
   private isBusy = false;
+  private isAwaited = false;
   private isClosed = false;
 
   /** `mayBeBlocked` is called whenever a receipt joins the queue, or finishes behind one that has not. */
@@ -60,7 +61,12 @@ export class AckQueue implements ReceiptHolder {
       this.isHurried = true;
       this.timer?.cancel();
       this.timer = this.clock.linger(0, this.flush);
-    } else this.timer ??= this.clock.linger(this.isBusy ? BUSY.linger : LINGER, this.flush);
+    } else this.timer ??= this.clock.linger(this.isBusy && !this.isAwaited ? BUSY.linger : LINGER, this.flush);
+  }
+
+  /** A retry's copy has come. Few may be out at once, so each millisecond that the next ones wait slows them all. */
+  keepBrisk(): void {
+    this.isAwaited = true;
   }
 
   /** The receipts from the first unfinished one on. */
@@ -86,7 +92,8 @@ export class AckQueue implements ReceiptHolder {
     this.timer?.cancel();
     this.timer = undefined;
     this.isHurried = false;
-    this.isBusy = batch.length >= BUSY.batch;
+    this.isBusy = batch.length >= BUSY.batch && !this.isAwaited;
+    this.isAwaited = false;
     this.batch = [];
     this.batches++;
     return batch;

@@ -73,6 +73,10 @@ export class Acknowledger {
     for (const receipt of blockers) this.secureAll(receipt);
   }
 
+  keepBrisk(): void {
+    this.queue?.keepBrisk();
+  }
+
   flush(): void {
     this.queue?.flush();
   }

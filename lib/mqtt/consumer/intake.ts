@@ -62,10 +62,12 @@ export class Intake {
   }
 
   private route(packet: InboundPacket, receipt: Receipt | undefined, receivedAt: number): void {
-    const { router, copies, settlements, strays } = this.context;
+    const { acks, router, copies, settlements, strays } = this.context;
     const retryId = packet.properties?.userProperties?.[RETRY_ID_HEADER];
-    if (retryId !== undefined) copies.returned(String(retryId));
-    else if (!isStoreTraffic(packet)) {
+    if (retryId !== undefined) {
+      acks.keepBrisk();
+      copies.returned(String(retryId));
+    } else if (!isStoreTraffic(packet)) {
       const routes = router.routesOf(packet);
       if (routes.length === 0) settlements.deliverPacket(strays, packet, receipt, receivedAt);
       for (const route of routes) {
