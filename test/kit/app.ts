@@ -39,8 +39,8 @@ export function startJobs(
   }
   const transport =
     kind === 'mqtt'
-      ? MqttModule.forRoot({ url: 'mqtts://127.0.0.1:1', clientId: 'svc', ...module })
-      : PubSubModule.forRoot({ projectId: 'production', apiEndpoint: '127.0.0.1:1', ...module });
+      ? MqttModule.forRoot({ url: 'mqtts://127.0.0.1:3', clientId: 'svc', ...module })
+      : PubSubModule.forRoot({ projectId: 'production', apiEndpoint: '127.0.0.1:3', ...module });
   const builder = Test.createTestingModule({ imports: [transport], controllers: [Jobs], providers: [Counter] });
   const resources = { subscriptions: { jobs: { topic: 'jobs' } }, topics: ['done', 'dead'] };
   return track(TestApp.start(builder.setLogger(silent), { ...resources, ...options }));

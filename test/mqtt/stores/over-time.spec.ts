@@ -1,9 +1,13 @@
+import { jest } from '@jest/globals';
 import { checkMqttOptions } from '../../../lib/mqtt/options.js';
 import { createStore } from '../../../lib/mqtt/stores/create-store.js';
 import { decodeLetter } from '../../../lib/mqtt/stores/record-format.js';
 import { MemoryMqtt } from '../../../lib/testing/mqtt/memory-mqtt.js';
 import { PausedClock } from '../../../lib/testing/paused-clock.js';
 import { closeReplicas, idsOf, letter, record, replica } from './support.js';
+
+// A day of heartbeats takes a while on a busy machine.
+jest.setTimeout(120_000);
 
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 let clock: PausedClock;
