@@ -139,3 +139,14 @@ describe('the checker, on Pub/Sub alone', () => {
     expect(earliness(judge('pubsub', ...stopped, acks(600_999)))).toEqual(VIOLATION);
   });
 });
+
+it("tells a record that comes again on MQTT from a duplicate's parked retry, only after a fault", () => {
+  const [second, third] = [{ attempt: 2 }, { attempt: 3 }];
+  const before = [retries(100, 400), retries(400, 9000, second)];
+  const after = [retries(4000, 9000), retries(4200, 9000, second), acks(9000, second), acks(9000, third)];
+  expect(earliness(judge('mqtt', ...before, fault('sigkill', 405, 0), ...after))).toEqual({
+    early: 0,
+    earlyAfterFault: 2,
+  });
+  expect(earliness(judge('mqtt', ...before, ...after))).toEqual({ early: 2, earlyAfterFault: 0 });
+});

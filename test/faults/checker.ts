@@ -91,6 +91,12 @@ function* earlyStarts({ runs }: Story, transport: Transport): Generator<{ start:
     // On Pub/Sub each process counts attempts by itself, so they do not tell which delay a delivery follows.
     const followed = [...open].filter(({ attempt }) => transport === 'pubsub' || attempt + 1 === event.attempt);
     const over = followed.find(({ dueAt }) => dueAt <= event.at);
+    // An attempt whose outcome was never stored comes again from its old record, and uses up no duplicate's delay.
+    const rerun = [...open].find(({ attempt, dueAt }) => attempt === event.attempt && dueAt > event.at);
+    if (transport === 'mqtt' && !over && rerun) {
+      yield { start: event, delay: rerun };
+      continue;
+    }
     const cutShort = followed.at(-1) ?? [...open].findLast(({ dueAt }) => dueAt > event.at);
     if (!over && cutShort) yield { start: event, delay: cutShort };
     if (followed.length > 0) open.delete(over ?? cutShort!);
