@@ -36,7 +36,7 @@ export class RetainedBackend implements Backend {
     const link = await store.connection.open();
     try {
       const proof = store.subscribe(link).then(() => this.prove());
-      if (!(await finishesWithin(context.clock, this.endpoint.options.connectTimeout ?? 10_000, proof))) {
+      if (!(await finishesWithin(context.clock, store.timeout, proof))) {
         throw new Error('what was published did not come back');
       }
     } catch (cause) {

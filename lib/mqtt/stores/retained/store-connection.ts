@@ -34,6 +34,11 @@ export class StoreConnection {
     });
   }
 
+  /** How long the broker may take to answer. */
+  get timeout(): number {
+    return this.endpoint.options.connectTimeout ?? 10_000;
+  }
+
   get link(): MqttLink {
     const { link, problem } = this.connection;
     if (link) return link;
@@ -55,7 +60,7 @@ export class StoreConnection {
   /** One page at a time. Each filter ends in `#`. */
   read(filters: readonly string[]): Promise<Page> {
     const { clock } = this.context;
-    const timeout = this.endpoint.options.connectTimeout ?? 10_000;
+    const { timeout } = this;
     const page = this.turn.then(() => {
       const marker = { topic: this.markerTopic, name: String(++this.pages) };
       this.reading = new PageReading(this.link, filters, marker, { clock, timeout });
