@@ -11,8 +11,8 @@ export {
   PublishError,
 } from './core/errors.js';
 export type { DeadLetterEvent, ServerEvents, SettledEvent } from './core/events.js';
-export type { BackoffOptions, HandlerOptions } from './core/handler-options.js';
+export type { BackoffOptions, HandlerOptions } from './core/options/handler-options.js';
 export type { HandlerHealth, HealthStatus, ServerHealth } from './core/health.js';
-export { OutcomesHealthIndicator } from './core/nest/health.indicator.js';
-export { OutcomeInterceptor } from './core/nest/outcome.interceptor.js';
+export { OutcomesHealthIndicator } from './nest/health.indicator.js';
+export { OutcomeInterceptor } from './nest/outcome.interceptor.js';
 export { HandlerOutcome } from './core/outcome.js';

@@ -2,7 +2,7 @@ import type { Clock } from './clock.js';
 import type { Delivery } from './delivery.js';
 import type { InvalidMessageError, OutcomesError } from './errors.js';
 import type { DeadLetterEvent } from './events.js';
-import type { HandlerSettings } from './handler-options.js';
+import type { HandlerSettings } from './options/handler-options.js';
 import type { Message } from './message.js';
 
 export type ConnectionStatus = 'connecting' | 'connected' | 'reconnecting' | 'disconnected';

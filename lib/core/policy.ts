@@ -1,5 +1,5 @@
 import { parseDuration } from './duration.js';
-import type { Backoff, HandlerSettings } from './handler-options.js';
+import type { Backoff, HandlerSettings } from './options/handler-options.js';
 import type { History, Settlement } from './message.js';
 import type { HandlerOutcome } from './outcome.js';
 import { safeText } from './safe-text.js';

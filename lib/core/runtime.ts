@@ -1,5 +1,5 @@
 import { type Clock, systemClock } from './clock.js';
-import type { Observer } from './observer.js';
+import type { Observer } from './dispatch/observer.js';
 
 /** The injection token of the `Runtime`. */
 export const RUNTIME = Symbol.for('nestjs-outcomes.runtime');

@@ -1,12 +1,12 @@
 import { type Clock, ClockScope, finishesWithin } from './clock.js';
 import type { Delivery } from './delivery.js';
-import { Dispatcher, type Handler } from './dispatcher.js';
+import { Dispatcher, type Handler } from './dispatch/dispatcher.js';
 import type { ConnectionStatus, Driver, DriverHost } from './driver.js';
 import { formatDuration } from './duration.js';
 import { describeError, OutcomesError } from './errors.js';
-import type { HandlerSettings } from './handler-options.js';
+import type { HandlerSettings } from './options/handler-options.js';
 import { type HandlerHealth, handlerStatus, type ServerHealth, serverStatus } from './health.js';
-import type { Observer } from './observer.js';
+import type { Observer } from './dispatch/observer.js';
 import type { Reporter } from './reporter.js';
 
 const BOOTSTRAP_PATIENCE = 30_000;

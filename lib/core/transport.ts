@@ -1,6 +1,6 @@
 import type { Codec } from './codec.js';
 import type { Delivery } from './delivery.js';
-import type { HandlerSettings } from './handler-options.js';
+import type { HandlerSettings } from './options/handler-options.js';
 
 /** What the core knows of a transport before it connects. */
 export interface Transport<Settings extends HandlerSettings = HandlerSettings, D extends Delivery = Delivery> {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { ConfigurationError } from '../core/errors.js';
-import { checkOptions, handlerShape, option, textOption } from '../core/option-schemas.js';
+import { checkOptions, handlerShape, option, textOption } from '../core/options/schemas.js';
 import { safeText } from '../core/safe-text.js';
 import { filterFault, FilterIndex, splitShare, topicFault } from './connection/topics.js';
 import type { MqttHandlerSettings } from './settings.js';

@@ -1,4 +1,4 @@
-import { eventDecorator } from '../core/nest/event.decorator.js';
+import { eventDecorator } from '../nest/event.decorator.js';
 import type { Pattern } from '../core/pattern.js';
 import type { MqttHandlerOptions } from './options.js';
 import { MQTT } from './transport.js';

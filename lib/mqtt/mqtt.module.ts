@@ -1,5 +1,5 @@
 import { Module } from '@nestjs/common';
-import { transportModule } from '../core/nest/transport.module.js';
+import { transportModule } from '../nest/transport.module.js';
 import { MqttServer } from './mqtt.server.js';
 import type { MqttOptions } from './options.js';
 import { MqttPublisher } from './publisher/mqtt.publisher.js';

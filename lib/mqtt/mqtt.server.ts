@@ -1,6 +1,6 @@
 import type { Driver, DriverHost } from '../core/driver.js';
-import type { ModuleContext } from '../core/nest/outcomes-app.js';
-import { OutcomeServer } from '../core/server.js';
+import type { ModuleContext } from '../nest/outcomes-app.js';
+import { OutcomeServer } from '../nest/server.js';
 import { MqttDriver } from './consumer/driver.js';
 import type { MqttDelivery } from './delivery.js';
 import { checkMqttOptions, type MqttHandlerOptions, type MqttOptions } from './options.js';

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import type { HandlerIdentity, HandlerOptions, ServerOptions } from '../core/handler-options.js';
-import { checkOptions, countOption, moduleShape, option } from '../core/option-schemas.js';
-import type { PublisherOptions } from '../core/publisher.js';
+import type { HandlerIdentity, HandlerOptions, ServerOptions } from '../core/options/handler-options.js';
+import { checkOptions, countOption, moduleShape, option } from '../core/options/schemas.js';
+import type { PublisherOptions } from '../nest/publisher.js';
 import { type Runtime, systemRuntime } from '../core/runtime.js';
 import type { ConnectionOptions } from './connection/connection-options.js';
 import { connectionShape, endpointOf } from './connection/options.js';

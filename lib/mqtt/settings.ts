@@ -1,4 +1,4 @@
-import type { HandlerSettings } from '../core/handler-options.js';
+import type { HandlerSettings } from '../core/options/handler-options.js';
 import type { ModuleSettings } from '../core/transport.js';
 import type { Endpoint } from './connection/endpoint.js';
 import type { RetryStoreOption } from './stores/create-store.js';

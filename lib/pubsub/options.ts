@@ -1,7 +1,12 @@
 import { z } from 'zod';
 import { type Duration, parseDuration } from '../core/duration.js';
 import { ConfigurationError } from '../core/errors.js';
-import type { HandlerIdentity, HandlerOptions, HandlerSettings, ServerOptions } from '../core/handler-options.js';
+import type {
+  HandlerIdentity,
+  HandlerOptions,
+  HandlerSettings,
+  ServerOptions,
+} from '../core/options/handler-options.js';
 import {
   checkOptions,
   countOption,
@@ -11,8 +16,8 @@ import {
   option,
   positiveDurationOption,
   textOption,
-} from '../core/option-schemas.js';
-import type { PublisherOptions } from '../core/publisher.js';
+} from '../core/options/schemas.js';
+import type { PublisherOptions } from '../nest/publisher.js';
 import type { ModuleSettings } from '../core/transport.js';
 import type { PubSubDelivery } from './pubsub.delivery.js';
 import { setupSchema } from './setup-schema.js';

@@ -1,4 +1,4 @@
-import { eventDecorator } from '../core/nest/event.decorator.js';
+import { eventDecorator } from '../nest/event.decorator.js';
 import type { Pattern } from '../core/pattern.js';
 import type { PubSubHandlerOptions } from './options.js';
 import { PUBSUB } from './transport.js';

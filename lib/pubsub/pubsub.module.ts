@@ -1,5 +1,5 @@
 import { Module } from '@nestjs/common';
-import { transportModule } from '../core/nest/transport.module.js';
+import { transportModule } from '../nest/transport.module.js';
 import type { PubSubOptions } from './options.js';
 import { PubSubPublisher } from './publisher/pubsub.publisher.js';
 import { PubSubServer } from './pubsub.server.js';

@@ -1,6 +1,6 @@
 import type { Driver, DriverHost } from '../core/driver.js';
-import type { ModuleContext } from '../core/nest/outcomes-app.js';
-import { OutcomeServer } from '../core/server.js';
+import type { ModuleContext } from '../nest/outcomes-app.js';
+import { OutcomeServer } from '../nest/server.js';
 import { connectorOf } from './client/connector.js';
 import { PubSubDriver } from './consumer/driver.js';
 import {

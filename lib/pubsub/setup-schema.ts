@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { countOption, flagOption, textOption } from '../core/option-schemas.js';
+import { countOption, flagOption, textOption } from '../core/options/schemas.js';
 
 /** The schema of `SubscriptionSetup`, apart from it so that zod stays out of the public types. */
 export const setupSchema = z.strictObject({

@@ -2,10 +2,10 @@ import type { Route } from '../core/driver.js';
 import type { OutcomesError } from '../core/errors.js';
 import type { DeadLetterEvent } from '../core/events.js';
 import type { Settlement } from '../core/message.js';
-import type { Observer } from '../core/observer.js';
+import type { Observer } from '../core/dispatch/observer.js';
 import type { Verdict } from '../core/policy.js';
-import type { Run } from '../core/run.js';
-import { effectiveOutcome } from '../core/settler.js';
+import type { Run } from '../core/dispatch/run.js';
+import { effectiveOutcome } from '../core/dispatch/settler.js';
 import { readablePayload, type RecordedDeadLetter, type RecordedDelivery } from './records.js';
 
 /** All that has happened in a test, across restarts. */

@@ -6,7 +6,7 @@ import {
   functionOption,
   positiveDurationOption,
   textOption,
-} from '../core/option-schemas.js';
+} from '../core/options/schemas.js';
 import { setupSchema } from '../pubsub/setup-schema.js';
 import type { ProcessOptions } from './test-process.js';
 import type { PubSubResources } from './test-pubsub.js';

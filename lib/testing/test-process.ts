@@ -2,7 +2,7 @@ import type { INestApplication, INestMicroservice } from '@nestjs/common';
 import { type CustomTransportStrategy, Server } from '@nestjs/microservices';
 import type { TestingModule, TestingModuleBuilder } from '@nestjs/testing';
 import { type Clock, ClockScope, type Timer } from '../core/clock.js';
-import { type AppServer, OUTCOMES_APP, type OutcomesApp } from '../core/nest/outcomes-app.js';
+import { type AppServer, OUTCOMES_APP, type OutcomesApp } from '../nest/outcomes-app.js';
 import { type Runtime, RUNTIME } from '../core/runtime.js';
 import { PausedClock } from './paused-clock.js';
 import { endsWithin } from './real-time.js';

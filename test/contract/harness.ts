@@ -3,7 +3,7 @@ import { Controller, type INestApplication, type INestMicroservice, Module, UseI
 import { NestFactory } from '@nestjs/core';
 import { Ctx, Payload } from '@nestjs/microservices';
 import type { Delivery, OutcomesError, SettledEvent } from 'nestjs-outcomes';
-import { PASSAGE } from '../../lib/core/nest/pipeline-probes.js';
+import { PASSAGE } from '../../lib/nest/pipeline-probes.js';
 import { until } from '../support/wait.js';
 import type { Broker } from './brokers.js';
 

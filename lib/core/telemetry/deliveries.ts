@@ -1,7 +1,7 @@
 import type { Clock } from '../clock.js';
 import type { Delivery } from '../delivery.js';
 import type { ServerHealth } from '../health.js';
-import type { Observer } from '../observer.js';
+import type { Observer } from '../dispatch/observer.js';
 import type { Transport } from '../transport.js';
 import { telemetryApi } from './api.js';
 import { DeliveryMetrics } from './metrics.js';

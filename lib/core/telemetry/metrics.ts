@@ -4,10 +4,10 @@ import type { Route } from '../driver.js';
 import type { DeadLetterEvent } from '../events.js';
 import type { ServerHealth } from '../health.js';
 import type { Settlement } from '../message.js';
-import type { Observer } from '../observer.js';
+import type { Observer } from '../dispatch/observer.js';
 import type { Verdict } from '../policy.js';
-import type { Run } from '../run.js';
-import { effectiveOutcome } from '../settler.js';
+import type { Run } from '../dispatch/run.js';
+import { effectiveOutcome } from '../dispatch/settler.js';
 import { type Api, errorType, handlerAttributes, processAttributes, SCOPE_NAME } from './api.js';
 
 /** The buckets that the messaging conventions advise. */

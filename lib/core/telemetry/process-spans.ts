@@ -2,10 +2,10 @@ import type { Span, SpanContext, TextMapGetter, Tracer } from '@opentelemetry/ap
 import type { Delivery, Headers } from '../delivery.js';
 import type { Route } from '../driver.js';
 import type { Settlement } from '../message.js';
-import type { Observer } from '../observer.js';
+import type { Observer } from '../dispatch/observer.js';
 import type { Verdict } from '../policy.js';
-import type { Run } from '../run.js';
-import { effectiveOutcome } from '../settler.js';
+import type { Run } from '../dispatch/run.js';
+import { effectiveOutcome } from '../dispatch/settler.js';
 import type { Transport } from '../transport.js';
 import { type Api, errorType, processAttributes, SCOPE_NAME } from './api.js';
 

@@ -7,7 +7,7 @@ import {
   option,
   positiveDurationOption,
   textOption,
-} from '../../core/option-schemas.js';
+} from '../../core/options/schemas.js';
 import { type Runtime, systemRuntime } from '../../core/runtime.js';
 import type { MqttConnector } from '../link.js';
 import type { ClientOptions, ConnectionSettings, TlsOptions } from './connection-options.js';

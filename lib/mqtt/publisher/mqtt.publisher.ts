@@ -1,8 +1,8 @@
 import { MqttRecord, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { OutcomesError, PublishError } from '../../core/errors.js';
-import type { ModuleContext } from '../../core/nest/outcomes-app.js';
+import type { ModuleContext } from '../../nest/outcomes-app.js';
 import type { Pattern } from '../../core/pattern.js';
-import { type PublishDone, Publisher } from '../../core/publisher.js';
+import { type PublishDone, Publisher } from '../../nest/publisher.js';
 import { Connection } from '../connection/connection.js';
 import { checkMqttOptions, type MqttOptions } from '../options.js';
 import { mqttTransport } from '../transport.js';

@@ -1,7 +1,7 @@
 import type { Clock, Timer } from '../../core/clock.js';
 import { formatDuration } from '../../core/duration.js';
 import { PublishError } from '../../core/errors.js';
-import type { PublishDone } from '../../core/publisher.js';
+import type { PublishDone } from '../../nest/publisher.js';
 import { Reason } from '../connection/link-errors.js';
 import type { MqttLink, OutboundPacket } from '../link.js';
 

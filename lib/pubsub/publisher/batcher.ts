@@ -2,7 +2,7 @@ import Denque from 'denque';
 import type { Clock, Timer } from '../../core/clock.js';
 import { formatDuration } from '../../core/duration.js';
 import { describeError, PublishError } from '../../core/errors.js';
-import type { PublishDone } from '../../core/publisher.js';
+import type { PublishDone } from '../../nest/publisher.js';
 import { retryDelay } from '../../core/retry-delay.js';
 import type { ApiError, OutgoingMessage, PubSubApi } from '../api.js';
 import { LIMITS, messageBytes, messageFault } from '../client/limits.js';

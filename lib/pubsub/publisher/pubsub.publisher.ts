@@ -1,9 +1,9 @@
 import { finishesWithin } from '../../core/clock.js';
 import { CODECS } from '../../core/codec.js';
 import { describeError, OutcomesError, PublishError } from '../../core/errors.js';
-import type { ModuleContext } from '../../core/nest/outcomes-app.js';
+import type { ModuleContext } from '../../nest/outcomes-app.js';
 import { type Pattern, patternText } from '../../core/pattern.js';
-import { type PublishDone, Publisher } from '../../core/publisher.js';
+import { type PublishDone, Publisher } from '../../nest/publisher.js';
 import type { OutgoingMessage, PubSubApi } from '../api.js';
 import { connectorOf } from '../client/connector.js';
 import { LIMITS } from '../client/limits.js';

@@ -3,7 +3,7 @@ import { DEAD_LETTER_HEADERS } from '../../core/dead-letter.js';
 import type { Duration } from '../../core/duration.js';
 import { ConfigurationError, OutcomesError } from '../../core/errors.js';
 import { type Message, NO_HISTORY } from '../../core/message.js';
-import { checkOptions, option, positiveDurationOption, textOption } from '../../core/option-schemas.js';
+import { checkOptions, option, positiveDurationOption, textOption } from '../../core/options/schemas.js';
 import type { OutgoingMessage } from '../api.js';
 import { connectToGoogle } from '../client/google-api.js';
 import { resourceNameFault } from '../client/names.js';

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { systemClock } from '../../../lib/core/clock.js';
-import { checkOptions } from '../../../lib/core/option-schemas.js';
+import { checkOptions } from '../../../lib/core/options/schemas.js';
 import { Connection } from '../../../lib/mqtt/connection/connection.js';
 import { Endpoint } from '../../../lib/mqtt/connection/endpoint.js';
 import { connectionShape, endpointOf } from '../../../lib/mqtt/connection/options.js';

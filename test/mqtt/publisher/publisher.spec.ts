@@ -2,7 +2,7 @@ import { jest } from '@jest/globals';
 import { Logger } from '@nestjs/common';
 import { MqttRecordBuilder } from '@nestjs/microservices';
 import { lastValueFrom } from 'rxjs';
-import type { OutcomesApp } from '../../../lib/core/nest/outcomes-app.js';
+import type { OutcomesApp } from '../../../lib/nest/outcomes-app.js';
 import type { MqttOptions } from '../../../lib/mqtt/options.js';
 import { MqttPublisher } from '../../../lib/mqtt/publisher/mqtt.publisher.js';
 import type { MqttPublishOptions } from '../../../lib/mqtt/publisher/publish-options.js';

@@ -1,12 +1,12 @@
-import type { Clock } from './clock.js';
-import type { Delivery } from './delivery.js';
-import { formatDuration } from './duration.js';
-import { describeError, OutcomesError } from './errors.js';
-import type { HandlerSettings } from './handler-options.js';
-import type { Message, Settlement } from './message.js';
-import { HandlerOutcome, isOutcome } from './outcome.js';
-import { decide, DEFAULT_BACKOFF, type Failure, type Verdict } from './policy.js';
-import type { Reporter } from './reporter.js';
+import type { Clock } from '../clock.js';
+import type { Delivery } from '../delivery.js';
+import { formatDuration } from '../duration.js';
+import { describeError, OutcomesError } from '../errors.js';
+import type { HandlerSettings } from '../options/handler-options.js';
+import type { Message, Settlement } from '../message.js';
+import { HandlerOutcome, isOutcome } from '../outcome.js';
+import { decide, DEFAULT_BACKOFF, type Failure, type Verdict } from '../policy.js';
+import type { Reporter } from '../reporter.js';
 
 export interface LastError {
   readonly at: Date;

@@ -1,7 +1,7 @@
-import type { Route } from './driver.js';
-import type { DeadLetterEvent } from './events.js';
-import type { Settlement } from './message.js';
-import type { Verdict } from './policy.js';
+import type { Route } from '../driver.js';
+import type { DeadLetterEvent } from '../events.js';
+import type { Settlement } from '../message.js';
+import type { Verdict } from '../policy.js';
 import type { Run } from './run.js';
 
 /** Watches deliveries, as telemetry and the test kit do. It must not throw. */

@@ -1,7 +1,7 @@
 import { type CallHandler, type ExecutionContext, Injectable, type NestInterceptor } from '@nestjs/common';
 import { Observable } from 'rxjs';
-import { isOutcome } from '../outcome.js';
-import { verdictOfError, verdictOfValue } from '../verdict.js';
+import { isOutcome } from '../core/outcome.js';
+import { verdictOfError, verdictOfValue } from '../core/dispatch/verdict.js';
 import { METADATA, listUnder } from './metadata.js';
 import { asProbe, isProbe, passageOf } from './pipeline-probes.js';
 

@@ -1,11 +1,11 @@
 import { inspect } from 'node:util';
 import { z } from 'zod';
-import { type Codec, CODECS } from './codec.js';
-import { DURATION_FORMS, parseDuration } from './duration.js';
-import { ConfigurationError } from './errors.js';
+import { type Codec, CODECS } from '../codec.js';
+import { DURATION_FORMS, parseDuration } from '../duration.js';
+import { ConfigurationError } from '../errors.js';
 import type { BackoffFunction, ErrorMapper, OrderBy } from './handler-options.js';
-import { DEFAULT_BACKOFF } from './policy.js';
-import { safeText } from './safe-text.js';
+import { DEFAULT_BACKOFF } from '../policy.js';
+import { safeText } from '../safe-text.js';
 
 /** An option that `read` turns into its setting, or into undefined if it is not what `expected` says. */
 export function option<T>(expected: string, read: (value: unknown) => T | undefined): z.ZodType<T> {

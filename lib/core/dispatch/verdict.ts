@@ -1,8 +1,8 @@
 import { BadRequestException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
-import { describeError, OutcomesError } from './errors.js';
-import { HandlerOutcome, isOutcome } from './outcome.js';
-import type { Verdict } from './policy.js';
+import { describeError, OutcomesError } from '../errors.js';
+import { HandlerOutcome, isOutcome } from '../outcome.js';
+import type { Verdict } from '../policy.js';
 
 const ACKED: Verdict = Object.freeze({ outcome: HandlerOutcome.ack(), failure: undefined });
 

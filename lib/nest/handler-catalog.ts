@@ -1,6 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { DiscoveryService, MetadataScanner } from '@nestjs/core';
-import { isOurTransport } from '../transport.js';
+import { isOurTransport } from '../core/transport.js';
 import { EVENT_HANDLER, METADATA } from './metadata.js';
 import { attachInterceptor, attachLast } from './outcome.interceptor.js';
 import { lastGuard } from './pipeline-probes.js';

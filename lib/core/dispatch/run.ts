@@ -1,8 +1,8 @@
 import { filter, isObservable, lastValueFrom } from 'rxjs';
-import type { Delivery } from './delivery.js';
-import type { Message } from './message.js';
-import { isOutcome } from './outcome.js';
-import type { Verdict } from './policy.js';
+import type { Delivery } from '../delivery.js';
+import type { Message } from '../message.js';
+import { isOutcome } from '../outcome.js';
+import type { Verdict } from '../policy.js';
 import { verdictOfError, verdictOfValue } from './verdict.js';
 
 /** Calls a handler, directly or through Nest, and returns a value, a promise or an Observable. */

@@ -1,5 +1,5 @@
 import { EventPattern } from '@nestjs/microservices';
-import type { Pattern } from '../pattern.js';
+import type { Pattern } from '../core/pattern.js';
 import { attachInterceptor } from './outcome.interceptor.js';
 
 /** `@EventPattern` for one transport. It attaches the interceptor too, for servers that are made without a module. */

@@ -1,4 +1,4 @@
-import type { Clock, Timer } from './clock.js';
+import type { Clock, Timer } from '../clock.js';
 
 /** A run is its own list node: a `Set` that churns like this keeps rehashing, and its old tables keep runs alive. */
 export interface Listed<R> {

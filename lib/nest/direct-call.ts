@@ -1,5 +1,5 @@
 import type { ApplicationConfig } from '@nestjs/core';
-import type { Invoke } from '../run.js';
+import type { Invoke } from '../core/dispatch/run.js';
 import type { HandlerSource } from './handler-catalog.js';
 import { CONTEXT_PARAMETER, listUnder, METADATA, PAYLOAD_PARAMETER } from './metadata.js';
 import { isProbe } from './pipeline-probes.js';

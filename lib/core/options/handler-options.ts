@@ -1,7 +1,7 @@
-import type { Codec, CodecName } from './codec.js';
-import type { Delivery } from './delivery.js';
-import type { Duration } from './duration.js';
-import type { HandlerOutcome } from './outcome.js';
+import type { Codec, CodecName } from '../codec.js';
+import type { Delivery } from '../delivery.js';
+import type { Duration } from '../duration.js';
+import type { HandlerOutcome } from '../outcome.js';
 
 export interface BackoffOptions {
   /** The first delay. Default 1 s; 10 s on a Pub/Sub subscription with a dead-letter policy. */

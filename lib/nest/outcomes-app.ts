@@ -1,9 +1,9 @@
 import type { ApplicationConfig } from '@nestjs/core';
-import type { WaitingRetry } from '../driver.js';
-import { ConfigurationError, type OutcomesError } from '../errors.js';
-import type { ServerHealth } from '../health.js';
-import type { Invoke } from '../run.js';
-import type { Runtime } from '../runtime.js';
+import type { WaitingRetry } from '../core/driver.js';
+import { ConfigurationError, type OutcomesError } from '../core/errors.js';
+import type { ServerHealth } from '../core/health.js';
+import type { Invoke } from '../core/dispatch/run.js';
+import type { Runtime } from '../core/runtime.js';
 import { directCall } from './direct-call.js';
 import type { HandlerSource } from './handler-catalog.js';
 

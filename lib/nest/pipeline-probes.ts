@@ -1,5 +1,5 @@
 import type { CanActivate, ExecutionContext } from '@nestjs/common';
-import type { Run } from '../run.js';
+import type { Run } from '../core/dispatch/run.js';
 
 /** How the enhancers that we add to Nest's pipeline find the run that they are part of. */
 export const PASSAGE = Symbol.for('nestjs-outcomes.passage');

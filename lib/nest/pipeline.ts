@@ -1,7 +1,7 @@
 import type { MessageHandler } from '@nestjs/microservices';
-import type { Clock } from '../clock.js';
-import type { Invoke } from '../run.js';
-import { verdictOfError } from '../verdict.js';
+import type { Clock } from '../core/clock.js';
+import type { Invoke } from '../core/dispatch/run.js';
+import { verdictOfError } from '../core/dispatch/verdict.js';
 import { PASSAGE, type Passage } from './pipeline-probes.js';
 
 const REFUSED = verdictOfError(

@@ -1,19 +1,19 @@
 import type { OnApplicationShutdown } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { Observable, throwError } from 'rxjs';
-import { ClockScope, finishesWithin } from './clock.js';
-import { encodeBody } from './codec.js';
-import type { Headers } from './delivery.js';
-import type { ConnectionStatus } from './driver.js';
-import { describeError, OutcomesError, PublishError } from './errors.js';
-import type { ModuleContext } from './nest/outcomes-app.js';
-import { type Pattern, patternText } from './pattern.js';
-import type { Duration } from './duration.js';
-import { Reporter } from './reporter.js';
-import { type Runtime, systemRuntime } from './runtime.js';
-import { loadTelemetry, telemetryApi } from './telemetry/api.js';
-import { tracePublish } from './telemetry/publishes.js';
-import type { ModuleSettings, Transport } from './transport.js';
+import { ClockScope, finishesWithin } from '../core/clock.js';
+import { encodeBody } from '../core/codec.js';
+import type { Headers } from '../core/delivery.js';
+import type { ConnectionStatus } from '../core/driver.js';
+import { describeError, OutcomesError, PublishError } from '../core/errors.js';
+import type { ModuleContext } from './outcomes-app.js';
+import { type Pattern, patternText } from '../core/pattern.js';
+import type { Duration } from '../core/duration.js';
+import { Reporter } from '../core/reporter.js';
+import { type Runtime, systemRuntime } from '../core/runtime.js';
+import { loadTelemetry, telemetryApi } from '../core/telemetry/api.js';
+import { tracePublish } from '../core/telemetry/publishes.js';
+import type { ModuleSettings, Transport } from '../core/transport.js';
 
 export interface PublisherOptions {
   /** How long a publish may wait for a broker that is away before it fails. Default 60 s. */

@@ -7,8 +7,8 @@ import {
   MetadataScanner,
   ModulesContainer,
 } from '@nestjs/core';
-import { type Runtime, RUNTIME, systemRuntime } from '../runtime.js';
-import { loadTelemetry } from '../telemetry/api.js';
+import { type Runtime, RUNTIME, systemRuntime } from '../core/runtime.js';
+import { loadTelemetry } from '../core/telemetry/api.js';
 import { catalogHandlers } from './handler-catalog.js';
 import { OutcomesHealthIndicator } from './health.indicator.js';
 import { OUTCOMES_APP, OutcomesApp } from './outcomes-app.js';

@@ -1,5 +1,5 @@
 import { Inject, Injectable } from '@nestjs/common';
-import type { HealthStatus, ServerHealth } from '../health.js';
+import type { HealthStatus, ServerHealth } from '../core/health.js';
 import { OUTCOMES_APP, type OutcomesApp } from './outcomes-app.js';
 
 export type OutcomesHealthResult = Record<

@@ -1,8 +1,8 @@
-import type { Handler } from './dispatcher.js';
-import { ConfigurationError } from './errors.js';
+import type { Handler } from '../dispatch/dispatcher.js';
+import { ConfigurationError } from '../errors.js';
 import type { HandlerSettings } from './handler-options.js';
-import type { Invoke } from './run.js';
-import type { ModuleSettings, Transport } from './transport.js';
+import type { Invoke } from '../dispatch/run.js';
+import type { ModuleSettings, Transport } from '../transport.js';
 
 type Options = Readonly<Record<string, unknown>>;
 

@@ -1,4 +1,4 @@
-import type { Invoke } from '../run.js';
+import type { Invoke } from '../core/dispatch/run.js';
 
 export type StartHook = (context: unknown, done: () => Promise<void>) => unknown;
 export type EndHook = (context: unknown) => void;
