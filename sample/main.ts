@@ -1,4 +1,5 @@
 import { NestFactory } from '@nestjs/core';
+import { connectTransports } from 'nestjs-outcomes';
 import { MqttServer } from 'nestjs-outcomes/mqtt';
 import { PubSubServer } from 'nestjs-outcomes/pubsub';
 import { startLocalBrokers } from 'nestjs-outcomes/testing';
@@ -16,10 +17,10 @@ env.PUBSUB_EMULATOR_HOST ||= local.pubsubHost;
 
 const app = await NestFactory.create(AppModule, { logger: false, abortOnError: false });
 Object.assign(app.get(Delays), { payment: '1500ms', reading: '1s' });
-for (const strategy of [app.get(PubSubServer), app.get(MqttServer)]) {
-  app.connectMicroservice({ strategy }, { inheritAppConfig: true });
-  strategy.on('settled', printSettled);
-  strategy.on('error', (error) => print(error.name, error.message));
+connectTransports(app);
+for (const server of [app.get(PubSubServer), app.get(MqttServer)]) {
+  server.on('settled', printSettled);
+  server.on('error', (error) => print(error.name, error.message));
 }
 
 try {

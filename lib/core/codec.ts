@@ -1,6 +1,7 @@
 import { isAnyArrayBuffer } from 'node:util/types';
 import type { Delivery } from './delivery.js';
 import { InvalidMessageError } from './errors.js';
+import { describeSyntaxFault, parseJson } from './json.js';
 import { type Pattern, patternText } from './pattern.js';
 
 export interface DecodeContext {
@@ -16,10 +17,10 @@ export interface Codec {
   encode(data: unknown, pattern: Pattern): Uint8Array | string;
 }
 
-export type CodecName = 'json' | 'text' | 'bytes' | 'nest';
+export type CodecName = 'json' | 'auto' | 'text' | 'bytes' | 'nest';
 
-/** Validation and serialisation recurse, and would overflow the stack on every retry. */
-const MAX_JSON_DEPTH = 1000;
+/** A handler needs only `decode`, and a publisher only `encode`. */
+export type CodecOption = CodecName | Codec | Pick<Codec, 'decode'> | Pick<Codec, 'encode'>;
 
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 
@@ -31,46 +32,21 @@ function decodeText(body: Buffer): string {
   }
 }
 
-function parseJson(body: Buffer): unknown {
-  const text = decodeText(body);
-  let value: unknown;
-  try {
-    value = JSON.parse(text);
-  } catch (error) {
-    if (text.trim() === '') return undefined;
-    // The parser's own message quotes the body, which must stay out of logs.
-    const position = / at position \d+/.exec((error as Error).message)?.[0] ?? '';
-    throw new InvalidMessageError(
-      `the body is not valid JSON${position}; for other bodies set codec: 'text' or 'bytes'`,
-    );
-  }
-  if (mayNestTooDeep(text) && isDeeperThan(value, MAX_JSON_DEPTH)) {
-    throw new InvalidMessageError(
-      `the body is JSON nested more than ${MAX_JSON_DEPTH} levels deep; set codec: 'text' to parse it yourself`,
-    );
-  }
-  return value;
+/** C firmware often sends a string's terminator too. */
+function withoutTrailingNuls(body: Buffer): Buffer {
+  return body.at(-1) === 0 ? body.subarray(0, body.findLastIndex((byte) => byte !== 0) + 1) : body;
 }
 
-/** Counting brackets is far cheaper than a walk, and few bodies have enough of them. */
-function mayNestTooDeep(text: string): boolean {
-  if (text.length <= 2 * MAX_JSON_DEPTH) return false;
-  let count = 0;
-  for (const bracket of '{[') {
-    for (let at = text.indexOf(bracket); at >= 0; at = text.indexOf(bracket, at + 1)) {
-      if (++count > MAX_JSON_DEPTH) return true;
-    }
-  }
-  return false;
+/** `otherwise` gets a text that is not JSON. */
+function readJson(body: Buffer, otherwise: (text: string) => unknown): unknown {
+  return parseJson(decodeText(withoutTrailingNuls(body)), otherwise);
 }
 
-function isDeeperThan(value: unknown, levels: number): boolean {
-  if (typeof value !== 'object' || value === null) return false;
-  if (levels === 0) return true;
-  for (const child of Array.isArray(value) ? value : Object.values(value)) {
-    if (typeof child === 'object' && isDeeperThan(child, levels - 1)) return true;
-  }
-  return false;
+function emptyOrInvalid(text: string): undefined {
+  if (text.trim() === '') return undefined;
+  throw new InvalidMessageError(
+    `the body is not valid JSON${describeSyntaxFault(text)}; for other bodies set codec: 'text', 'bytes' or 'auto'`,
+  );
 }
 
 /** The pattern of Nest's event envelope: exactly `pattern` and `data`, so that a device's own keys are left alone. */
@@ -83,14 +59,24 @@ function patternOf(value: unknown): string | undefined {
 /** The pattern that a body names, if it is Nest's envelope. */
 export function envelopePattern(body: Buffer): string | undefined {
   try {
-    return patternOf(parseJson(body));
+    return patternOf(readJson(body, () => undefined));
   } catch {
     return undefined;
   }
 }
 
 function decodeJson(body: Buffer, context: DecodeContext): unknown {
-  const value = parseJson(body);
+  return unwrap(readJson(body, emptyOrInvalid), context);
+}
+
+function decodeJsonOrText(body: Buffer, context: DecodeContext): unknown {
+  return unwrap(
+    readJson(body, (text) => text),
+    context,
+  );
+}
+
+function unwrap(value: unknown, context: DecodeContext): unknown {
   const pattern = patternOf(value);
   return pattern !== undefined && pattern === context.address ? (value as { data: unknown }).data : value;
 }
@@ -106,12 +92,14 @@ function encodeBare(data: unknown): Uint8Array | string {
 
 export const CODECS: Readonly<Record<CodecName, Codec>> = {
   json: { decode: decodeJson, encode: encodeBare },
+  auto: { decode: decodeJsonOrText, encode: encodeBare },
   text: { decode: decodeText, encode: encodeBare },
   bytes: { decode: (body) => body, encode: encodeBare },
   nest: { decode: decodeJson, encode: (data, pattern) => JSON.stringify({ pattern, data: data ?? null }) },
 };
 
-export function encodeBody(codec: Codec, data: unknown, pattern: Pattern): Buffer {
+export function encodeBody(codec: Partial<Codec>, data: unknown, pattern: Pattern): Buffer {
+  if (!codec.encode) throw new TypeError("option 'codec' has no encode function");
   const body = codec.encode(data, pattern);
   return typeof body === 'string' ? Buffer.from(body) : Buffer.from(body.buffer, body.byteOffset, body.byteLength);
 }

@@ -6,6 +6,7 @@ export const DEAD_LETTER_HEADERS = {
   source: 'x-dead-letter-source',
   attempts: 'x-dead-letter-attempts',
   time: 'x-dead-letter-time',
+  id: 'x-dead-letter-id',
 } as const;
 
 export interface DeadLetterFacts {
@@ -14,11 +15,14 @@ export interface DeadLetterFacts {
   readonly source: string;
   readonly attempts: number;
   readonly time: number;
+  /** The message's `delivery.id`. */
+  readonly id: string;
 }
 
-export function deadLetterHeaders({ reason, source, attempts, time }: DeadLetterFacts): Record<string, string> {
+export function deadLetterHeaders({ reason, source, attempts, time, id }: DeadLetterFacts): Record<string, string> {
   return {
     [DEAD_LETTER_HEADERS.reason]: safeText(reason),
+    [DEAD_LETTER_HEADERS.id]: safeText(id),
     [DEAD_LETTER_HEADERS.source]: safeText(source),
     [DEAD_LETTER_HEADERS.attempts]: String(attempts),
     [DEAD_LETTER_HEADERS.time]: new Date(time).toISOString(),

@@ -1,10 +1,17 @@
+import type { ErrorCode, ErrorDetails, PublishErrorCode } from './error-codes.js';
+
+/** Any error of the library, as a union that its `code` narrows. */
+export type AnyOutcomesError = {
+  [Code in ErrorCode]: OutcomesError<Code> & (Code extends keyof ErrorDetails ? ErrorDetails[Code] : unknown);
+}[ErrorCode];
+
 /** The base of every error that the library throws or reports. Tell them apart by `code`. */
-export class OutcomesError extends Error {
+export class OutcomesError<Code extends ErrorCode = ErrorCode> extends Error {
   /** The handler that it concerns, if it concerns one. */
   readonly handler: string | undefined;
 
   constructor(
-    readonly code: string,
+    readonly code: Code,
     message: string,
     details: { handler?: string; cause?: unknown } = {},
   ) {
@@ -18,31 +25,31 @@ export class OutcomesError extends Error {
 }
 
 /** Options or handlers that cannot work. Thrown before any I/O. */
-export class ConfigurationError extends OutcomesError {
+export class ConfigurationError extends OutcomesError<'CONFIGURATION'> {
   constructor(message: string, handler?: string) {
     super('CONFIGURATION', message, { handler });
   }
 }
 
 /** A message that no retry can help: undecodable, too large, or with no route. Its text never quotes the payload. */
-export class InvalidMessageError extends OutcomesError {
+export class InvalidMessageError extends OutcomesError<'INVALID_MESSAGE'> {
   constructor(message: string, cause?: unknown) {
     super('INVALID_MESSAGE', message, { cause });
   }
 }
 
-export class HandlerTimeoutError extends OutcomesError {
+export function isInvalidMessage(error: unknown): boolean {
+  return (error as Partial<OutcomesError> | null | undefined)?.code === 'INVALID_MESSAGE';
+}
+
+export class HandlerTimeoutError extends OutcomesError<'HANDLER_TIMEOUT'> {
   constructor(message: string, handler: string) {
     super('HANDLER_TIMEOUT', message, { handler });
   }
 }
 
-export type PublishErrorCode = 'PUBLISH_INVALID' | 'PUBLISH_QUEUE_FULL' | 'PUBLISH_FAILED' | 'PUBLISHER_CLOSED';
-
 /** The broker has not confirmed the message. After `PUBLISH_FAILED` it may have arrived all the same. */
-export class PublishError extends OutcomesError {
-  declare readonly code: PublishErrorCode;
-
+export class PublishError extends OutcomesError<PublishErrorCode> {
   constructor(code: PublishErrorCode, message: string, cause?: unknown) {
     super(code, message, { cause });
   }

@@ -1,5 +1,5 @@
 import type { Delivery } from './delivery.js';
-import type { OutcomesError } from './errors.js';
+import type { AnyOutcomesError } from './errors.js';
 import type { HandlerOutcome } from './outcome.js';
 
 export interface SettledEvent<D extends Delivery = Delivery> {
@@ -17,7 +17,7 @@ export interface DeadLetterEvent<D extends Delivery = Delivery> {
   readonly handler: string;
   readonly delivery: D;
   readonly reason: string;
-  /** The topic that it was published to; undefined if it went to MQTT's dead shelf. */
+  /** The topic that it was published to; undefined if it went only to MQTT's dead shelf. */
   readonly topic: string | undefined;
 }
 
@@ -27,5 +27,5 @@ export type ServerEvents<D extends Delivery = Delivery> = {
   /** A dead letter has been confirmed. */
   deadLetter: (event: DeadLetterEvent<D>) => void;
   /** Something went wrong, and the transport goes on. */
-  error: (error: OutcomesError) => void;
+  error: (error: AnyOutcomesError) => void;
 };

@@ -47,6 +47,8 @@ export abstract class Message<D extends Delivery = Delivery> {
   history: History = NO_HISTORY;
   /** When this retry fell due, if the driver knows. */
   dueAt: number | undefined = undefined;
+  /** From this time on it must not be handled. */
+  expiresAt: number | undefined = undefined;
   /** The first backoff where the user has set none. */
   defaultBackoff = 1000;
 
@@ -56,7 +58,7 @@ export abstract class Message<D extends Delivery = Delivery> {
     return (this.controller ??= new AbortController()).signal;
   }
 
-  abort(reason: Error): void {
+  abort(reason: unknown): void {
     (this.controller ??= new AbortController()).abort(reason);
   }
 

@@ -1,11 +1,23 @@
-import { Server } from '@nestjs/microservices';
+import { type MsPattern, Server } from '@nestjs/microservices';
 
 /** Text, or a number or an object, which Nest turns into text. */
 export type Pattern = string | number | object;
 
-// Nest exports its normal form only as this protected method, which reads no state.
-const nest = Server.prototype as unknown as { normalizePattern(pattern: unknown): string };
+/** Nest offers its normal form only to subclasses of `Server`. */
+class NormalForm extends Server {
+  of(pattern: unknown): string {
+    return String(this.normalizePattern(pattern as MsPattern));
+  }
+  listen(): void {}
+  close(): void {}
+  on(): void {}
+  unwrap<T>(): T {
+    return undefined as T;
+  }
+}
+
+const normalForm = new NormalForm();
 
 export function patternText(pattern: unknown): string {
-  return typeof pattern === 'string' ? pattern : String(nest.normalizePattern(pattern));
+  return typeof pattern === 'string' ? pattern : normalForm.of(pattern);
 }

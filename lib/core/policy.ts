@@ -47,7 +47,7 @@ export function decide(verdict: Verdict, past: Past, settings: PolicySettings, r
     backoffDelay(settings, { step, error: failure?.error, defaultBackoff: past.defaultBackoff }, random);
   const lastError = failure ? `: ${failure.reason}` : '';
 
-  if (outcome?.kind === 'deadLetter') return dead(outcome.reason as string);
+  if (outcome?.kind === 'deadLetter') return dead(outcome.reason);
   if (!outcome && failure?.invalid) return dead(failure.reason);
   if (settings.maxAttempts !== undefined) {
     if (past.attempt >= settings.maxAttempts) return dead(`maxAttempts (${settings.maxAttempts}) reached${lastError}`);
@@ -55,7 +55,7 @@ export function decide(verdict: Verdict, past: Past, settings: PolicySettings, r
     return dead(`failed ${errors} times${lastError}`);
   }
 
-  const asked = outcome ? (outcome.delay as number) : backoff(past.attempt);
+  const asked = outcome ? outcome.delay : backoff(past.attempt);
   const refused = asked > (settings.maxDelay ?? Infinity);
   if (asked > 0 && !refused) return { action: 'retry', delay: asked, requested: !!outcome, history };
 

@@ -1,16 +1,24 @@
 import { Logger } from '@nestjs/common';
-import type { Clock } from './clock.js';
+import type { Clock, Timer } from './clock.js';
 import type { Delivery } from './delivery.js';
-import { describeError, OutcomesError } from './errors.js';
+import { type AnyOutcomesError, describeError, type OutcomesError } from './errors.js';
 import type { ServerEvents } from './events.js';
 import { escapeText, safeText } from './safe-text.js';
 
 const LOG_INTERVAL = 10_000;
 
+type Level = 'warn' | 'error';
+
+/** The time after a line in which others of its kind are only counted. */
+interface Quiet {
+  readonly until: number;
+  skipped?: { readonly level: Level; readonly timer: Timer; count: number; last: string };
+}
+
 /** Tells people through Nest's logger, at a limited rate, and programs through typed events. */
 export class Reporter<D extends Delivery = Delivery> {
   private readonly logger: Logger;
-  private readonly lines = new Map<string, { at: number; skipped: number }>();
+  private readonly lines = new Map<string, Quiet>();
   private readonly listeners: { [Event in keyof ServerEvents<D>]: ServerEvents<D>[Event][] } = {
     settled: [],
     deadLetter: [],
@@ -52,22 +60,39 @@ export class Reporter<D extends Delivery = Delivery> {
   report(error: OutcomesError): void {
     const stackOf = error.code === 'HANDLER_FAILED' ? error.cause : undefined;
     this.log('error', `${error.code} ${error.handler}`, error.message, stackOf);
-    this.emit('error', error);
+    this.emit('error', error as AnyOutcomesError);
   }
 
-  /** At most one line for each `kind` in ten seconds. */
-  log(level: 'warn' | 'error', kind: string, text: string, stackOf?: unknown): void {
+  /** The first line of a `kind` is written at once. Those in the next ten seconds become one, with their count. */
+  log(level: Level, kind: string, text: string, stackOf?: unknown): void {
     const now = this.clock.now();
-    const last = this.lines.get(kind);
-    if (last && now - last.at < LOG_INTERVAL) {
-      last.skipped++;
+    const quiet = this.lines.get(kind);
+    if (quiet && (quiet.skipped || now < quiet.until)) {
+      const wait = Math.min(quiet.until - now, LOG_INTERVAL);
+      quiet.skipped ??= { level, count: 0, last: text, timer: this.clock.after(wait, () => this.summarise(kind)) };
+      quiet.skipped.count++;
+      quiet.skipped.last = text;
       return;
     }
-    this.lines.set(kind, { at: now, skipped: 0 });
-    const line = safeText(text) + (last?.skipped ? ` (and ${last.skipped} more since the last such line)` : '');
+    this.lines.set(kind, { until: now + LOG_INTERVAL });
     const frames = stackFrames(stackOf);
-    if (frames) this.logger.error(line, frames);
-    else this.logger[level](line);
+    if (frames) this.logger.error(safeText(text), frames);
+    else this.logger[level](safeText(text));
+  }
+
+  /** Writes the counts that are still owed, for an owner that is closing. */
+  flush(): void {
+    for (const kind of this.lines.keys()) this.summarise(kind);
+    this.lines.clear();
+  }
+
+  private summarise(kind: string): void {
+    const skipped = this.lines.get(kind)?.skipped;
+    if (!skipped) return;
+    const { level, count, last, timer } = skipped;
+    timer.cancel();
+    this.lines.set(kind, { until: this.clock.now() + LOG_INTERVAL });
+    this.logger[level](safeText(last) + (count > 1 ? ` (and ${count - 1} more like it since the last such line)` : ''));
   }
 }
 

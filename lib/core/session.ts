@@ -44,8 +44,8 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
         if (this.phase !== 'closed') context.setStatus(status);
       },
       deadLettered: (letter) => {
-        const place = letter.topic === undefined ? 'the dead shelf' : `'${letter.topic}'`;
-        const text = `Handler '${letter.handler}': a dead letter went to ${place}: ${letter.reason}`;
+        const place = letter.topic === undefined ? '' : ` on '${letter.topic}'`;
+        const text = `Handler '${letter.handler}': message ${letter.delivery.id} is a dead letter${place}: ${letter.reason}`;
         reporter.log('warn', `dead ${letter.handler}`, text);
         for (const observer of this.observers) observer.deadLettered?.(letter);
         reporter.emit('deadLetter', letter);
@@ -69,7 +69,7 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
         void dispatcher.drain();
         throw error;
       }
-      if (this.phase === 'running') dispatcher.limiter.open();
+      if (this.phase === 'running') dispatcher.gate.open();
     });
     this.additions = Promise.allSettled([this.additions, added]);
     return added;
@@ -81,7 +81,7 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
     this.phase = 'running';
     this.observers.push(...makeObservers());
     this.driver.startIntake();
-    for (const { limiter } of this.dispatchers) limiter.open();
+    for (const { gate } of this.dispatchers) gate.open();
   }
 
   close(): Promise<void> {
@@ -106,7 +106,7 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
       status: handlerStatus(connection, all),
       connection,
       running: dispatcher.running.size,
-      queued: dispatcher.limiter.queued,
+      queued: dispatcher.gate.queued,
       waiting,
       lastDelivery: dispatcher.lastDeliveryAt === undefined ? undefined : new Date(dispatcher.lastDeliveryAt),
       lastError: dispatcher.settler.lastError,

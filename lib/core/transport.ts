@@ -1,3 +1,4 @@
+import type { Transport as NestTransport } from '@nestjs/microservices';
 import type { Codec } from './codec.js';
 import type { Delivery } from './delivery.js';
 import type { HandlerSettings } from './options/handler-options.js';
@@ -8,6 +9,8 @@ export interface Transport<Settings extends HandlerSettings = HandlerSettings, D
   readonly id: symbol;
   /** As in `MqttServer` and `MqttModule`. */
   readonly label: string;
+  /** Nest's own transport for this broker, if it has one. */
+  readonly replaces?: NestTransport;
   /** OpenTelemetry's `messaging.system`. */
   readonly system: string;
   /** The options that a server passes on to its handlers as defaults. */
@@ -25,15 +28,9 @@ export interface ModuleSettings {
   readonly publishTimeout: number;
   readonly maxQueuedPublishes: number;
   readonly maxQueuedPublishBytes: number;
-  readonly codec: Codec;
+  readonly codec: Partial<Codec>;
 }
-
-const ID_PREFIX = 'nestjs-outcomes.transport.';
 
 export function transportId(label: string): symbol {
-  return Symbol.for(ID_PREFIX + label);
-}
-
-export function isOurTransport(id: unknown): id is symbol {
-  return typeof id === 'symbol' && Symbol.keyFor(id)?.startsWith(ID_PREFIX) === true;
+  return Symbol.for(`nestjs-outcomes.transport.${label}`);
 }

@@ -8,8 +8,10 @@ export interface DeliverySource {
   readonly packet: InboundPacket;
   /** The handler's topic or filter. */
   readonly filter: string;
+  readonly id: string;
   readonly attempt: number;
   readonly firstReceivedAt: number;
+  readonly expiresAt: number | undefined;
   readonly signal: AbortSignal;
 }
 
@@ -34,6 +36,11 @@ export class MqttDelivery extends MqttContext implements Delivery {
     this.attempt = source.attempt;
     this.topic = packet.topic;
     this.body = packet.payload;
+  }
+
+  /** The same in every retry and replay. MQTT has no id, so the broker's own redelivery after a crash gets a new one. */
+  get id(): string {
+    return this.#source.id;
   }
 
   /** The user properties, and in a retry `x-retry-count`. A property that is repeated is an array. */
@@ -61,7 +68,13 @@ export class MqttDelivery extends MqttContext implements Delivery {
     return new Date(this.#source.firstReceivedAt);
   }
 
-  /** Aborts on a timeout or a forced shutdown. */
+  /** When the publisher's message expiry ends, if it set one. No run starts after that. */
+  get expiresAt(): Date | undefined {
+    const { expiresAt } = this.#source;
+    return expiresAt === undefined ? undefined : new Date(expiresAt);
+  }
+
+  /** Aborts on a timeout or a forced shutdown, and when an interceptor stops waiting for the handler. */
   get signal(): AbortSignal {
     return this.#source.signal;
   }

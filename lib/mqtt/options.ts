@@ -60,8 +60,8 @@ const MEBIBYTE = 1024 * 1024;
 
 const shape = {
   ...connectionShape,
-  ...moduleShape,
   ...handlerDefaultsShape,
+  ...moduleShape,
   session: z.enum(['persistent', 'ephemeral'], "give 'persistent' or 'ephemeral'").default('persistent'),
   retryStore: option("'retained', 'memory', or a store such as new RedisRetryStore(client)", (value) => {
     const isStore = typeof (value as { park?: unknown } | null)?.park === 'function';

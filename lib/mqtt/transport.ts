@@ -1,3 +1,4 @@
+import { Transport as NestTransport } from '@nestjs/microservices';
 import { type Transport, transportId } from '../core/transport.js';
 import type { MqttDelivery } from './delivery.js';
 import { checkHandlerOptions, handlerDefaultsShape } from './handler-settings.js';
@@ -9,6 +10,7 @@ export const MQTT: symbol = transportId('Mqtt');
 export const mqttTransport: Transport<MqttHandlerSettings, MqttDelivery> = {
   id: MQTT,
   label: 'Mqtt',
+  replaces: NestTransport.MQTT,
   system: 'mqtt',
   handlerKeys: Object.keys(handlerDefaultsShape),
   handlerSettings: checkHandlerOptions,

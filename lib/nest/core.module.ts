@@ -1,36 +1,28 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
-import {
-  APP_GUARD,
-  ApplicationConfig,
-  DiscoveryModule,
-  DiscoveryService,
-  MetadataScanner,
-  ModulesContainer,
-} from '@nestjs/core';
+import { DiscoveryModule, DiscoveryService, MetadataScanner, ModulesContainer } from '@nestjs/core';
 import { type Runtime, RUNTIME, systemRuntime } from '../core/runtime.js';
 import { loadTelemetry } from '../core/telemetry/api.js';
 import { catalogHandlers } from './handler-catalog.js';
 import { OutcomesHealthIndicator } from './health.indicator.js';
+import { startLastAndStopFirst } from './internals.js';
 import { OUTCOMES_APP, OutcomesApp } from './outcomes-app.js';
-import { appConfigGuard } from './pipeline-probes.js';
 
 /** Holds what the transports of one app share. */
 @Module({
   imports: [DiscoveryModule],
   providers: [
     { provide: RUNTIME, useValue: systemRuntime },
-    { provide: APP_GUARD, useValue: appConfigGuard },
     {
       provide: OUTCOMES_APP,
-      inject: [RUNTIME, DiscoveryService, MetadataScanner, ApplicationConfig],
+      inject: [RUNTIME, DiscoveryService, MetadataScanner, ModulesContainer],
       useFactory: async (
         runtime: Runtime,
         discovery: DiscoveryService,
         scanner: MetadataScanner,
-        config: ApplicationConfig,
+        modules: ModulesContainer,
       ): Promise<OutcomesApp> => {
         await loadTelemetry();
-        return new OutcomesApp(runtime, catalogHandlers(discovery, scanner), config);
+        return new OutcomesApp(runtime, catalogHandlers(discovery, scanner), discovery, modules);
       },
     },
     OutcomesHealthIndicator,
@@ -49,10 +41,7 @@ export class OutcomesLifecycleModule implements OnApplicationBootstrap, OnModule
     @Inject(OUTCOMES_APP) private readonly app: OutcomesApp,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    // Nest runs start-up hooks from the most distant module inward, and shutdown hooks outward. The root is at 1.
-    for (const module of modules.values()) {
-      if (module.metatype === OutcomesLifecycleModule) module.distance = -1;
-    }
+    startLastAndStopFirst(modules, OutcomesLifecycleModule);
   }
 
   async onApplicationBootstrap(): Promise<void> {

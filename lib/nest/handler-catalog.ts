@@ -1,42 +1,25 @@
 import type { Type } from '@nestjs/common';
 import type { DiscoveryService, MetadataScanner } from '@nestjs/core';
-import { isOurTransport } from '../core/transport.js';
-import { EVENT_HANDLER, METADATA } from './metadata.js';
-import { attachInterceptor, attachLast } from './outcome.interceptor.js';
-import { lastGuard } from './pipeline-probes.js';
+import { type PatternMetadata, patternMetadataOf } from './internals.js';
 
-type ControllerWrapper = ReturnType<DiscoveryService['getControllers']>[number];
-
-/** A decorated method that one of our servers may be given. */
-export interface HandlerSource {
+/** A controller's method that Nest offers to the microservices. */
+export interface HandlerSource extends PatternMetadata {
   /** `Class.method` */
   readonly label: string;
-  readonly controller: ControllerWrapper;
+  readonly controller: Type;
   readonly key: string;
-  readonly method: (...args: unknown[]) => unknown;
-  readonly transport: symbol | undefined;
-  readonly isEvent: boolean;
-  /** The decorator's options. Nest hands this same object to `addHandler`. */
-  readonly extras: Readonly<Record<string, unknown>>;
+  /** The name of the module that lists the controller. */
+  readonly module: string;
 }
 
-/** Finds the handlers, and attaches our enhancers. It must run before Nest builds their pipelines. */
 export function catalogHandlers(discovery: DiscoveryService, scanner: MetadataScanner): HandlerSource[] {
-  const sources = discovery.getControllers().flatMap((controller) => {
-    const prototype = (controller.metatype as Type | null)?.prototype as Record<string, HandlerSource['method']>;
-    return scanner.getAllMethodNames(prototype).flatMap((key): HandlerSource[] => {
-      const method = prototype[key];
-      const type: unknown = Reflect.getMetadata(METADATA.handlerType, method);
-      const transport: unknown = Reflect.getMetadata(METADATA.transport, method);
-      if (type === undefined || (transport !== undefined && !isOurTransport(transport))) return [];
-      const extras = (Reflect.getMetadata(METADATA.extras, method) ?? {}) as HandlerSource['extras'];
-      const label = `${String(controller.name)}.${key}`;
-      return [{ label, controller, key, method, transport, extras, isEvent: type === EVENT_HANDLER }];
+  return discovery.getControllers().flatMap(({ metatype, host }) => {
+    const controller = metatype as Type;
+    const prototype = controller.prototype as Record<string, unknown>;
+    return scanner.getAllMethodNames(prototype).flatMap((key) => {
+      const metadata = patternMetadataOf(prototype[key]);
+      const label = `${controller.name}.${key}`;
+      return metadata ? [{ ...metadata, label, controller, key, module: String(host?.name) }] : [];
     });
   });
-  for (const { method } of sources.filter(({ isEvent }) => isEvent)) {
-    attachInterceptor(method);
-    attachLast(METADATA.guards, lastGuard, method);
-  }
-  return sources;
 }

@@ -1,46 +1,53 @@
 import { type CallHandler, type ExecutionContext, Injectable, type NestInterceptor } from '@nestjs/common';
 import { Observable } from 'rxjs';
-import { isOutcome } from '../core/outcome.js';
-import { verdictOfError, verdictOfValue } from '../core/dispatch/verdict.js';
-import { METADATA, listUnder } from './metadata.js';
-import { asProbe, isProbe, passageOf } from './pipeline-probes.js';
+import { resultOf } from './context-result.js';
 
 /**
- * Notes what a handler returned or threw, before other interceptors can wrap it and before Nest masks the error.
- * The transport acts on it once the whole pipeline has ended. The modules attach it to every handler, innermost.
+ * Notes the outcome or the error that comes from further in, before the interceptor around it can wrap or swallow it.
+ * The transport acts once the whole pipeline has ended. The servers put one inside each of a handler's interceptors, so
+ * there is no need to add it; one that is added by hand lets everything pass.
  */
 @Injectable()
 export class OutcomeInterceptor implements NestInterceptor {
+  private depth: number | undefined;
+
+  /**
+   * `outer` with one of ours inside it. They share a level of Nest's chain, since on Nest 11 each level costs more than
+   * all else that a message does.
+   * @internal
+   */
+  static inside(outer: NestInterceptor, depth: number): NestInterceptor {
+    const inner = new OutcomeInterceptor();
+    inner.depth = depth;
+    return { intercept: (context, next) => outer.intercept(context, { handle: () => inner.intercept(context, next) }) };
+  }
+
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    const run = passageOf(context)?.run;
-    if (!run) return next.handle();
+    const { depth } = this;
+    // Now and not on subscription, as Nest takes the handler's AsyncLocalStorage scope from this call.
+    const source = next.handle();
+    const result = resultOf(context.getArgByIndex(1));
+    if (!result || depth === undefined) return source;
     return new Observable((subscriber) => {
-      // An outer interceptor may subscribe again, to retry; the last pass counts.
-      run.recorded = undefined;
-      run.threw = false;
-      return next.handle().subscribe({
+      let hasAnswered = false;
+      result.entered(depth);
+      subscriber.add(() => hasAnswered || result.cutShort(depth));
+      return source.subscribe({
         next: (value: unknown) => {
-          if (isOutcome(value)) run.recorded = verdictOfValue(value);
+          hasAnswered = true;
+          result.emitted(value, depth);
           subscriber.next(value);
         },
         error: (error: unknown) => {
-          run.recorded = verdictOfError(error);
-          run.threw = true;
+          hasAnswered = true;
+          result.failed(error, depth);
           subscriber.error(error);
         },
-        complete: () => subscriber.complete(),
+        complete: () => {
+          hasAnswered = true;
+          subscriber.complete();
+        },
       });
     });
   }
-}
-
-const interceptor = asProbe(new OutcomeInterceptor());
-
-/** Makes a probe the last of its kind on a method. Apps in one process share the method, so this is idempotent. */
-export function attachLast(key: string, probe: object, method: object): void {
-  Reflect.defineMetadata(key, [...listUnder(key, method).filter((other) => !isProbe(other)), probe], method);
-}
-
-export function attachInterceptor(method: object): void {
-  attachLast(METADATA.interceptors, interceptor, method);
 }

@@ -1,23 +1,21 @@
-import type { ApplicationConfig } from '@nestjs/core';
+import { type INestApplicationContext, Logger } from '@nestjs/common';
+import type { DiscoveryService, ModulesContainer } from '@nestjs/core';
 import type { WaitingRetry } from '../core/driver.js';
 import { ConfigurationError, type OutcomesError } from '../core/errors.js';
 import type { ServerHealth } from '../core/health.js';
-import type { Invoke } from '../core/dispatch/run.js';
 import type { Runtime } from '../core/runtime.js';
-import { directCall } from './direct-call.js';
+import { checkDeclarations } from './declaration-checks.js';
 import type { HandlerSource } from './handler-catalog.js';
+import { checkHandlers, handlerWarnings, isFor, type ServerIdentity } from './handler-checks.js';
+import { connectedTransports } from './internals.js';
 
 /** The injection token of the `OutcomesApp`. */
 export const OUTCOMES_APP = Symbol.for('nestjs-outcomes.app');
 
-export interface AppServer {
-  readonly transportId?: unknown;
-  /** As in `MqttServer` or `MqttServer:edge`. */
-  readonly label: string;
-  readonly connection: string | undefined;
-  /** Whether Nest has been given it as a strategy. */
-  readonly isInUse: boolean;
+export interface AppServer extends ServerIdentity {
   readonly hasHandlers: boolean;
+  /** Nest has it as a strategy, and `registerHandlers` will give it its handlers. */
+  connected(registerHandlers: () => void): void;
   listen(callback: (error?: unknown) => void): Promise<void>;
   startIntake(): Promise<void>;
   on(event: 'error', listener: (error: OutcomesError) => void): void;
@@ -36,11 +34,13 @@ export interface ModuleContext {
 export class OutcomesApp {
   readonly servers: AppServer[] = [];
   isBootstrapped = false;
+  private readonly onDemand = new Set<AppServer>();
 
   constructor(
     readonly runtime: Runtime,
     private readonly sources: readonly HandlerSource[],
-    private readonly config: ApplicationConfig,
+    private readonly discovery: DiscoveryService,
+    private readonly modules: ModulesContainer,
   ) {}
 
   enlist(server: AppServer): void {
@@ -52,47 +52,49 @@ export class OutcomesApp {
     this.servers.push(server);
   }
 
-  shortcutFor(extras: object): (() => Invoke | undefined) | undefined {
-    const source = this.sources.find((candidate) => candidate.extras === extras);
-    return source && (() => directCall(source, this.config));
+  hasHandlersFor(server: AppServer): boolean {
+    return this.sources.some((source) => isFor(server, source));
   }
 
   /** Whether a decorator names this server. */
-  expects({ transportId, connection }: AppServer): boolean {
-    return this.sources.some(({ transport, extras }) => transport === transportId && extras.connection === connection);
+  expects(server: AppServer): boolean {
+    return this.sources.some((source) => source.transport !== undefined && isFor(server, source));
   }
 
-  /** Finds the handlers that would be served twice, or not at all. */
   checkHandlers(server: AppServer): void {
-    const kindsInUse = new Set(this.servers.filter(({ isInUse }) => isInUse).map(({ transportId }) => transportId));
-    for (const { label, transport, isEvent, extras } of this.sources) {
-      const fail = (text: string): never => {
-        throw new ConfigurationError(text, label);
-      };
-      if (transport === undefined) {
-        if (!isEvent || kindsInUse.size < 2) continue;
-        fail('it names no transport, and both servers are running. Use @PubSubEvent or @MqttEvent.');
-      }
-      if (transport !== server.transportId) continue;
-      if (!isEvent) fail(`${server.label} serves events, not @MessagePattern. Keep send() on another transport.`);
-      const isServed = this.servers.some(
-        ({ transportId, connection }) => transportId === transport && connection === extras.connection,
-      );
-      if (isServed) continue;
-      fail(
-        typeof extras.connection === 'string'
-          ? `option 'connection' is '${extras.connection}', which no module has. Give it to forRoot or forRootAsync.`
-          : `it has no 'connection' option, and every module of its transport has one. Name the one that serves it.`,
-      );
-    }
+    checkDeclarations(this.discovery);
+    checkHandlers(this.sources, server, this.servers);
+  }
+
+  startOnDemand(server: AppServer): void {
+    this.onDemand.add(server);
+  }
+
+  /** Whether a server that has got a handler should start itself now. */
+  mayStart(server: AppServer): boolean {
+    return this.isBootstrapped && this.onDemand.has(server);
   }
 
   async bootstrap(): Promise<void> {
+    checkDeclarations(this.discovery);
+    const logger = new Logger('Outcomes');
+    for (const text of handlerWarnings(this.sources, this.servers, connectedTransports(this.modules)))
+      logger.warn(text);
     this.isBootstrapped = true;
     await Promise.all(this.servers.map((server) => server.startIntake()));
   }
 
   async drain(): Promise<void> {
+    this.onDemand.clear();
     await Promise.all(this.servers.map((server) => server.close()));
+  }
+}
+
+/** `user` is who needs it, for the error. */
+export function outcomesAppOf(context: INestApplicationContext, user: string): OutcomesApp {
+  try {
+    return context.get<OutcomesApp>(OUTCOMES_APP);
+  } catch {
+    throw new ConfigurationError(`${user} needs a module that imports PubSubModule or MqttModule.`);
   }
 }

@@ -1,31 +1,60 @@
+import type { NestInterceptor } from '@nestjs/common';
 import type { MessageHandler } from '@nestjs/microservices';
-import type { Clock } from '../core/clock.js';
-import type { Invoke } from '../core/dispatch/run.js';
+import { catchError, defer, EMPTY, isObservable, mergeMap, type Observable, of } from 'rxjs';
+import type { Invocation } from '../core/dispatch/invocation.js';
 import { verdictOfError } from '../core/dispatch/verdict.js';
-import { PASSAGE, type Passage } from './pipeline-probes.js';
+import { attachResult, resultOf } from './context-result.js';
+import type { PipelineHooks } from './internals.js';
+import { OutcomeInterceptor } from './outcome.interceptor.js';
 
-const REFUSED = verdictOfError(
-  new Error('a guard or a request-scoped provider refused the message, and an exception filter hid why'),
-);
+/** Calls a handler through the callback that Nest has built with `pipelineHooks`. */
+export function throughPipeline(
+  callback: MessageHandler,
+): (invocation: Pick<Invocation, 'payload' | 'context' | 'result'>) => unknown {
+  return ({ payload, context, result }) => {
+    attachResult(context, result);
+    return callback(payload, context);
+  };
+}
 
-/**
- * Calls a handler through Nest's pipeline. `shortcut` is given for a handler that has our guards. It is asked once,
- * when a message has shown what the pipeline was built from, for a direct call to use from then on.
- */
-export function pipelineInvoke(callback: MessageHandler, clock: Clock, shortcut?: () => Invoke | undefined): Invoke {
-  let direct: Invoke | undefined;
-  let asked = false;
-  const sawAppConfig = (): void => {
-    // Not in this turn, where a direct call would overtake the messages that are still on their way through Nest.
-    if (!asked) clock.linger(0, () => (direct = shortcut?.()));
-    asked = true;
-  };
-  return (run) => {
-    if (direct) return direct(run);
-    const { delivery } = run.message;
-    if (shortcut) run.recorded = REFUSED;
-    const passage: Passage = { run, sawAppConfig };
-    Object.defineProperty(delivery, PASSAGE, { value: passage, configurable: true });
-    return callback(run.payload, delivery);
-  };
+const watchedChains = new WeakMap<NestInterceptor[], NestInterceptor[]>();
+
+/** Shows an invocation's result what happens in Nest's pipeline, before a filter can hide it. */
+export const pipelineHooks: PipelineHooks = {
+  interceptors(found) {
+    if (found.length === 0) return found;
+    let chain = watchedChains.get(found);
+    if (!chain) {
+      chain = found.map((interceptor, index) => OutcomeInterceptor.inside(interceptor, index + 1));
+      watchedChains.set(found, chain);
+    }
+    return chain;
+  },
+
+  handler(context, next) {
+    const result = resultOf(context);
+    return result ? result.call(next) : Promise.reject(new Error('an enhancer has replaced the context argument'));
+  },
+
+  pipeFailed(context, error) {
+    resultOf(context)?.pipeFailed(error);
+  },
+
+  filters(context, error, runFilters) {
+    const result = resultOf(context);
+    if (!result) throw error;
+    result.escaped(error);
+    return outcomesOf(runFilters);
+  },
+};
+
+/** What a filter gives, in whichever form. Its own error is left out, unless that is an outcome: the first is the cause. */
+function outcomesOf(runFilters: () => unknown): Observable<unknown> {
+  return defer(async () => runFilters()).pipe(
+    mergeMap((reply) => (isObservable(reply) ? reply : of(reply))),
+    catchError((error: unknown) => {
+      const { outcome } = verdictOfError(error);
+      return outcome ? of(outcome) : EMPTY;
+    }),
+  );
 }

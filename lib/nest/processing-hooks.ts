@@ -1,29 +1,22 @@
-import type { Invoke } from '../core/dispatch/run.js';
-
-export type StartHook = (context: unknown, done: () => Promise<void>) => unknown;
-export type EndHook = (context: unknown) => void;
+import type { Invoke } from '../core/dispatch/invocation.js';
 
 export interface ProcessingHooks {
-  start?: StartHook;
-  end?: EndHook;
+  start?: (context: unknown, done: () => Promise<void>) => unknown;
+  end?: (context: unknown) => void;
 }
 
 /** Runs a handler inside Nest's processing hooks, which only its own `handleEvent` would call. */
 export function withProcessingHooks(invoke: Invoke, hooks: ProcessingHooks): Invoke {
-  return (run) => {
-    if (!hooks.start && !hooks.end) return invoke(run);
-    const { delivery } = run.message;
-    return new Promise<void>((resolve, reject) => {
-      const done = (): Promise<void> =>
-        new Promise<void>((ended) =>
-          run.execute(invoke, (_, verdict) => {
-            run.recorded = verdict;
-            ended();
-          }),
-        )
-          .then(() => hooks.end?.(delivery))
-          .then(resolve, reject);
-      Promise.resolve(hooks.start ? hooks.start(delivery, done) : done()).catch(reject);
+  return (invocation) => {
+    if (!hooks.start && !hooks.end) return invoke(invocation);
+    const { context, result } = invocation;
+    const handle = (): Promise<void> => result.follow(() => invoke(invocation)).then(() => hooks.end?.(context));
+    if (!hooks.start) return handle();
+    // A start hook may call `done` after it has returned, and may fail after `done` has ended.
+    let started: unknown;
+    const handled = new Promise<void>((resolve, reject) => {
+      started = hooks.start?.(context, () => handle().then(resolve, reject));
     });
+    return Promise.all([started, handled]).then(() => undefined);
   };
 }

@@ -185,6 +185,7 @@ export abstract class Publisher<Options extends { headers?: Headers }, Receipt>
       await this.disconnect();
     } finally {
       this.clock.end();
+      this.reporter.flush();
       this._status$.next('disconnected');
     }
   }

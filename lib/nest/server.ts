@@ -1,14 +1,22 @@
-import { type CustomTransportStrategy, type MessageHandler, Server } from '@nestjs/microservices';
+import {
+  type CustomTransportStrategy,
+  type MessageHandler,
+  Server,
+  type Transport as NestTransport,
+} from '@nestjs/microservices';
 import type { Timer } from '../core/clock.js';
 import type { Delivery } from '../core/delivery.js';
+import type { Invoke } from '../core/dispatch/invocation.js';
 import type { ConnectionStatus, Driver, DriverHost, WaitingRetry } from '../core/driver.js';
-import { describeError, OutcomesError } from '../core/errors.js';
+import { ConfigurationError, describeError, OutcomesError } from '../core/errors.js';
 import type { ServerEvents } from '../core/events.js';
 import type { HandlerSettings } from '../core/options/handler-options.js';
 import { HandlerTable } from '../core/options/handler-table.js';
 import type { ServerHealth } from '../core/health.js';
 import type { AppServer, ModuleContext } from './outcomes-app.js';
-import { pipelineInvoke } from './pipeline.js';
+import { hookPipelinesOf, isGettingHookedHandlers } from './internals.js';
+import { provePipeline } from './pipeline-proof.js';
+import { pipelineHooks, throughPipeline } from './pipeline.js';
 import { type ProcessingHooks, withProcessingHooks } from './processing-hooks.js';
 import { type Pattern, patternText } from '../core/pattern.js';
 import { Reporter } from '../core/reporter.js';
@@ -19,6 +27,9 @@ import { telemetryObservers } from '../core/telemetry/deliveries.js';
 import type { ModuleSettings, Transport } from '../core/transport.js';
 
 const START_PATIENCE = 5000;
+const NOT_FROM_NEST =
+  'it did not come from the @nestjs/microservices that this library loads, so its errors could go unseen. ' +
+  'Install one copy of that package, or use subscribe() in place of addHandler().';
 
 /** What the two transports have in common as Nest strategies. */
 export abstract class OutcomeServer<D extends Delivery, Options extends object, Settings extends HandlerSettings>
@@ -32,6 +43,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
 
   readonly label: string;
   readonly connection: string | undefined;
+  readonly replaces: NestTransport | undefined;
   isInUse = false;
 
   protected readonly runtime: Runtime;
@@ -43,6 +55,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   private session: Session<Settings, D> | undefined;
   private isListening = false;
   private reminder: Timer | undefined;
+  private registerHandlers: (() => void) | undefined;
 
   /** `options` are as the user gave them, and `moduleSettings` is the result of checking them. */
   protected constructor(
@@ -53,13 +66,13 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   ) {
     super();
     this.transportId = transport.id;
-    // Nest 12 only: keeps it from logging a thrown RpcException, which we report ourselves.
-    Object.assign(this, { propagatesEventHandlerErrors: true });
+    this.replaces = transport.replaces;
     this.connection = context?.connection;
     this.label = `${transport.label}Server${this.connection === undefined ? '' : `:${this.connection}`}`;
     this.runtime = context?.app.runtime ?? systemRuntime;
     this.reporter = new Reporter(this.label, this.runtime.clock);
     this.table = new HandlerTable(transport, options, moduleSettings.handlers);
+    hookPipelinesOf(this, pipelineHooks);
     context?.app.enlist(this);
   }
 
@@ -78,13 +91,12 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     handler: (payload: Payload, delivery: D) => unknown,
     options?: Options,
   ): Promise<void> {
-    const added = this.table.add(
-      patternText(pattern),
-      { ...options },
-      withProcessingHooks((run) => handler(run.payload as Payload, run.message.delivery as D), this.hooks),
-    );
-    if (!this.isListening) return Promise.resolve();
-    return (this.session as Session<Settings, D>).add(added).catch((error: unknown) => {
+    const invoke: Invoke = ({ payload, context, result }) =>
+      result.call(() => handler(payload as Payload, context as D));
+    const added = this.table.add(patternText(pattern), { ...options }, withProcessingHooks(invoke, this.hooks));
+    if (!this.isListening && !this.context?.app.mayStart(this)) return Promise.resolve();
+    const subscribed = this.isListening ? (this.session as Session<Settings, D>).add(added) : this.start();
+    return subscribed.catch((error: unknown) => {
       this.table.remove(added.name);
       throw error;
     });
@@ -113,8 +125,8 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     }
     if ((extras as { connection?: unknown }).connection !== this.connection) return;
     try {
-      const invoke = pipelineInvoke(callback, this.runtime.clock, this.context?.app.shortcutFor(extras));
-      this.table.add(text, { ...extras }, withProcessingHooks(invoke, this.hooks));
+      if (!isGettingHookedHandlers(this)) throw new ConfigurationError(NOT_FROM_NEST, text);
+      this.table.add(text, { ...extras }, withProcessingHooks(throughPipeline(callback), this.hooks));
     } catch (error) {
       this.fault ??= error;
     }
@@ -129,15 +141,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   }
 
   async listen(callback: (error?: unknown) => void): Promise<void> {
-    this.isInUse = true;
-    this.reminder?.cancel();
-    try {
-      await this.connect();
-    } catch (error) {
-      await this.close();
-      return callback(error);
-    }
-    callback();
+    await this.start().then(() => callback(), callback);
   }
 
   /** Stops intake, lets running handlers finish, flushes their settlements and disconnects. Safe to call again. */
@@ -147,11 +151,19 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     await this.session?.close().catch((error: unknown) => {
       this.reporter.report(new OutcomesError('SHUTDOWN_FAILED', `Closing failed: ${describeError(error)}`));
     });
+    this.reporter.flush();
+  }
+
+  /** For `connectTransports`. */
+  connected(registerHandlers: () => void): void {
+    this.isInUse = true;
+    this.registerHandlers = registerHandlers;
   }
 
   /** For the module, which calls it once the app has bootstrapped. */
   async startIntake(): Promise<void> {
     const { session } = this;
+    if (!this.isListening && this.hasHandlers && this.context?.app.mayStart(this)) return this.start();
     if (!session || !this.isListening) return this.remindToStart();
     await session.whenOpen();
     this.table.checkOverrides();
@@ -173,14 +185,27 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     const remind = (call: string): void =>
       this.reporter.log('warn', 'unstarted', `${this.label} has handlers, and none runs until you call ${call}.`);
     if (this.session || this.reminder) return;
-    if (this.isInUse && this.hasHandlers) {
+    if (this.isInUse && (this.hasHandlers || this.registerHandlers)) {
       this.reminder = this.runtime.clock.after(START_PATIENCE, () => remind('app.startAllMicroservices()'));
-    } else if (this.context?.app.expects(this)) remind('app.connectMicroservice() with it as the strategy');
+    } else if (this.context?.app.expects(this)) remind('connectTransports(app)');
+  }
+
+  private async start(): Promise<void> {
+    this.isInUse = true;
+    this.reminder?.cancel();
+    try {
+      await this.connect();
+    } catch (error) {
+      await this.close();
+      throw error;
+    }
   }
 
   private async connect(): Promise<void> {
     if (this.isListening) return this.session?.whenOpen();
     this.context?.app.checkHandlers(this);
+    this.registerHandlers?.();
+    this.registerHandlers = undefined;
     if (this.fault) throw this.fault;
     const isBootstrapped = (): boolean => this.context?.app.isBootstrapped ?? true;
     if (isBootstrapped()) this.table.checkOverrides();
@@ -195,7 +220,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
       this.table.all,
     );
     this.isListening = true;
-    await this.session.whenOpen();
+    await Promise.all([provePipeline(), this.session.whenOpen()]);
     if (isBootstrapped()) await this.startIntake();
   }
 }

@@ -2,7 +2,7 @@ import { formatDuration } from '../core/duration.js';
 import { OutcomesError } from '../core/errors.js';
 
 /** A handler asked for a longer delay than its `maxLease`. Both figures are in milliseconds. */
-export class DelayBeyondLeaseError extends OutcomesError {
+export class DelayBeyondLeaseError extends OutcomesError<'DELAY_BEYOND_LEASE'> {
   constructor(
     handler: string,
     readonly delay: number,

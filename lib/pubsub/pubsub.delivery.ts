@@ -2,8 +2,8 @@ import { Delivery } from '../core/delivery.js';
 
 /** What `@Ctx()` gives a Pub/Sub handler. */
 export abstract class PubSubDelivery extends Delivery {
-  /** The message id, which every attempt shares. */
-  abstract readonly id: string;
+  /** Pub/Sub's message id. A replayed dead letter has its original's. */
+  abstract override readonly id: string;
   /** Short or full, as it was configured. */
   abstract readonly subscription: string;
   abstract readonly orderingKey: string | undefined;

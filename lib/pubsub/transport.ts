@@ -12,7 +12,6 @@ export const pubSubTransport: Transport<PubSubHandlerSettings, PubSubDelivery> =
   handlerKeys: HANDLER_KEYS,
   handlerSettings: checkHandlerOptions,
   spanAttributes: (delivery) => ({
-    'messaging.message.id': delivery.id,
     'messaging.destination.subscription.name': delivery.subscription,
     'messaging.gcp_pubsub.message.ordering_key': delivery.orderingKey,
     'messaging.gcp_pubsub.message.delivery_attempt': delivery.attempt,

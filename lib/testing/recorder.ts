@@ -57,14 +57,16 @@ export class Recorder implements Observer {
     if (!this.isDetached) this.journal.errors.push(error);
   }
 
-  around({ name }: Route, run: Run, next: () => void): void {
+  around({ name }: Route, runs: readonly Run[], next: () => void): void {
     if (this.isDetached || this.overflows(name)) return;
-    const { attempt, headers } = run.message.delivery;
-    const record = { payload: run.payload, attempt, headers: { ...headers }, outcome: undefined };
     const records = this.journal.deliveries.get(name) ?? [];
     this.journal.deliveries.set(name, records);
-    records.push(record);
-    this.running.set(run, { handler: name, record });
+    for (const run of runs) {
+      const { attempt, headers } = run.message.delivery;
+      const record = { payload: run.payload, attempt, headers: { ...headers }, outcome: undefined };
+      records.push(record);
+      this.running.set(run, { handler: name, record });
+    }
     next();
   }
 

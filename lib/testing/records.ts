@@ -1,5 +1,6 @@
 import { CODECS } from '../core/codec.js';
 import type { Headers } from '../core/delivery.js';
+import { parseJson } from '../core/json.js';
 import type { HandlerOutcome } from '../core/outcome.js';
 
 export interface RecordedDelivery {
@@ -39,12 +40,7 @@ export interface RecordedPublish {
 
 export function readablePayload(body: Buffer): unknown {
   try {
-    const text = CODECS.text.decode(body, undefined as never) as string;
-    try {
-      return JSON.parse(text);
-    } catch {
-      return text;
-    }
+    return parseJson(CODECS.text.decode(body, undefined as never) as string, (text) => text);
   } catch {
     return body;
   }

@@ -2,7 +2,8 @@ import type { INestApplication, INestMicroservice } from '@nestjs/common';
 import { type CustomTransportStrategy, Server } from '@nestjs/microservices';
 import type { TestingModule, TestingModuleBuilder } from '@nestjs/testing';
 import { type Clock, ClockScope, type Timer } from '../core/clock.js';
-import { type AppServer, OUTCOMES_APP, type OutcomesApp } from '../nest/outcomes-app.js';
+import { copyOfBuilder, registerHandlers } from '../nest/internals.js';
+import { type AppServer, type OutcomesApp, outcomesAppOf } from '../nest/outcomes-app.js';
 import { type Runtime, RUNTIME } from '../core/runtime.js';
 import { PausedClock } from './paused-clock.js';
 import { endsWithin } from './real-time.js';
@@ -85,7 +86,7 @@ export class TestProcess {
 
   async start(builder: TestingModuleBuilder, options: ProcessOptions): Promise<void> {
     const runtime: Runtime = { clock: this.clock, observer: this.recorder, connectors: this.network.connectors };
-    this.module = await copyOf(builder).overrideProvider(RUNTIME).useValue(runtime).compile();
+    this.module = await copyOfBuilder(builder).overrideProvider(RUNTIME).useValue(runtime).compile();
     const all = options.servers?.map((token) => this.module.get<AppServer>(token as string)) ?? this.allServers();
     const host = options.http
       ? this.module.createNestApplication()
@@ -95,15 +96,15 @@ export class TestProcess {
     for (const strategy of all) {
       strategy.on('error', (error) => this.recorder.reported(error));
       // What `connectMicroservice` does: handlers are registered, and the hooks are left to the host.
-      const microservice = this.module.createNestMicroservice({ strategy });
-      (microservice as unknown as { registerListeners(): void }).registerListeners();
+      registerHandlers(this.module.createNestMicroservice({ strategy }));
     }
     for (const server of all) this.app().checkHandlers(server);
     await (options.http ? host.init() : (host as INestMicroservice).listen());
-    // A module without handlers is there for its publisher.
-    this.servers = all.filter((server) => options.servers || server.hasHandlers);
-    for (const server of this.servers) {
-      await new Promise<void>((resolve, reject) => void server.listen((error) => (error ? reject(error) : resolve())));
+    this.servers = all;
+    for (const server of all) {
+      // As under `connectTransports`: a module without handlers is there for its publisher, until `subscribe` adds one.
+      if (options.servers || server.hasHandlers) await listenOn(server);
+      else this.app().startOnDemand(server);
     }
   }
 
@@ -127,11 +128,7 @@ export class TestProcess {
   }
 
   private app(): OutcomesApp {
-    try {
-      return this.module.get<OutcomesApp>(OUTCOMES_APP);
-    } catch (cause) {
-      throw new Error('TestApp needs a module that imports PubSubModule or MqttModule.', { cause });
-    }
+    return outcomesAppOf(this.module, 'TestApp');
   }
 
   /** Waits for a shutdown, and moves the clock on only where that waits for a timer. */
@@ -147,14 +144,6 @@ export class TestProcess {
   }
 }
 
-/** A builder compiles only once, since it owns its container. This one has the same module and overrides. */
-function copyOf(builder: TestingModuleBuilder): TestingModuleBuilder {
-  type Parts = { metadataScanner: unknown; container: { contextOptions?: unknown }; applicationConfig: unknown };
-  const { container, applicationConfig: _config, ...shared } = builder as unknown as Parts;
-  const Builder = builder.constructor as new (...parts: unknown[]) => TestingModuleBuilder;
-  const overrides = Object.entries(shared).map(([key, value]) => [key, value instanceof Map ? new Map(value) : value]);
-  return Object.assign(
-    new Builder(shared.metadataScanner, {}, container.contextOptions),
-    Object.fromEntries(overrides),
-  );
+function listenOn(server: AppServer): Promise<void> {
+  return new Promise((resolve, reject) => void server.listen((error) => (error ? reject(error) : resolve())));
 }

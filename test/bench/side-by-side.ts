@@ -41,8 +41,15 @@ const ROWS: Row[] = [
     interceptor: true,
     environment: 'nest11',
   },
-  { broker: 'mqtt', work: 'consume', target: 1, variant: 'with a pipe', pipe: true },
-  { broker: 'mqtt', work: 'consume', target: 1, variant: 'with a pipe, Nest 11', pipe: true, environment: 'nest11' },
+  ...consuming.map((row) => ({ ...row, target: 1, variant: 'with ValidationPipe', pipe: true })),
+  {
+    broker: 'mqtt',
+    work: 'consume',
+    target: 1,
+    variant: 'with ValidationPipe, Nest 11',
+    pipe: true,
+    environment: 'nest11',
+  },
 ];
 const SUBJECTS = ['ours', 'peer', 'raw'] as const;
 

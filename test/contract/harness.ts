@@ -3,7 +3,6 @@ import { Controller, type INestApplication, type INestMicroservice, Module, UseI
 import { NestFactory } from '@nestjs/core';
 import { Ctx, Payload } from '@nestjs/microservices';
 import type { Delivery, OutcomesError, SettledEvent } from 'nestjs-outcomes';
-import { PASSAGE } from '../../lib/nest/pipeline-probes.js';
 import { until } from '../support/wait.js';
 import type { Broker } from './brokers.js';
 
@@ -11,16 +10,14 @@ export interface Call {
   payload: any;
   delivery: Delivery;
   at: number;
-  /** Whether Nest's pipeline was skipped. */
-  direct: boolean;
 }
 
 export interface Setup {
   handle?: (payload: any, delivery: Delivery, controller: any) => unknown;
   options?: object;
   moduleOptions?: object;
-  /** `direct` first sends a message that lets the transport see that the handler has no enhancers. */
-  way?: 'direct' | 'pipeline';
+  /** Nest gives a value where a handler has no interceptor, and an Observable where it has. */
+  intercepted?: boolean;
   mode?: 'standalone' | 'hybrid';
   hybridOptions?: object;
   /** In place of the typed decorator. */
@@ -38,7 +35,6 @@ export interface Setup {
 
 export type Harness = Awaited<ReturnType<typeof startApp>>;
 
-const WARM_UP = 'warm-up';
 const passThrough = { intercept: (_: unknown, next: any) => next.handle() };
 
 export const uniqueName = () => `t-${randomUUID()}`;
@@ -52,8 +48,7 @@ export async function startApp(broker: Broker, setup: Setup = {}, address = uniq
 
   class Handlers {
     handle(payload: unknown, delivery: Delivery) {
-      if (delivery.headers[WARM_UP]) return;
-      calls.push({ payload, delivery, at: Date.now(), direct: !(PASSAGE in delivery) });
+      calls.push({ payload, delivery, at: Date.now() });
       return setup.handle?.(payload, delivery, this);
     }
   }
@@ -64,7 +59,7 @@ export async function startApp(broker: Broker, setup: Setup = {}, address = uniq
   const options = { ...broker.handlerOptions(address), ...setup.options };
   for (const decorate of [
     (setup.pattern ?? broker.Event)(address, options),
-    ...(setup.way === 'pipeline' ? [UseInterceptors(passThrough)] : []),
+    ...(setup.intercepted ? [UseInterceptors(passThrough)] : []),
     ...(setup.decorators ?? []),
   ]) {
     decorate(prototype, 'handle', Object.getOwnPropertyDescriptor(prototype, 'handle')!);
@@ -110,10 +105,6 @@ export async function startApp(broker: Broker, setup: Setup = {}, address = uniq
     throw error;
   }
 
-  if (setup.way === 'direct') {
-    await broker.send(address, '{}', { [WARM_UP]: 'yes' });
-    await until(() => settled.pop());
-  }
   return {
     app,
     server,

@@ -117,7 +117,6 @@ export function messagesContract({ broker, start }: Contract) {
 
   it('finishes a hundred good messages beside one that always throws, and logs it once', async () => {
     const t = await start({
-      way: 'direct',
       options: { backoff: { initial: 30, factor: 1 } },
       handle: (good) => good || Promise.reject(new Error('poison')),
     });

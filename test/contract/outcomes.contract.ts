@@ -5,20 +5,13 @@ import { EMPTY, concat, of, throwError, timer, map } from 'rxjs';
 import { sleep, until } from '../support/wait.js';
 import { type Contract, type Setup, uniqueName } from './harness.js';
 
-export function outcomesContract({ broker, start: startAnyWay }: Contract, way: 'direct' | 'pipeline') {
-  const start = (setup: Setup, address?: string) => startAnyWay({ way, ...setup }, address);
+export function outcomesContract({ broker, start: startAnyWay }: Contract, intercepted: boolean) {
+  const start = (setup: Setup, address?: string) => startAnyWay({ intercepted, ...setup }, address);
   const once =
     (first: () => unknown): Setup['handle'] =>
     (_, { attempt }) =>
       attempt === 1 ? first() : undefined;
   const backoff = { initial: 60, jitter: 0 };
-
-  it('takes the way that it is meant to', async () => {
-    const t = await start({});
-    await t.send();
-    await t.outcomes(1);
-    expect(t.calls[0].direct).toBe(way === 'direct');
-  });
 
   it('acks for ack(), drop(), no value, another value and an empty Observable, for good', async () => {
     const results = [HandlerOutcome.ack(), HandlerOutcome.drop('stale'), undefined, { kind: 'retry', delay: 0 }, EMPTY];

@@ -104,10 +104,10 @@ export function pipelineContract({ broker, start }: Contract) {
     expect(await t.outcomes(2)).toEqual(['retry', 'ack']);
   });
 
-  it("takes the last pass of an interceptor that retries, and a short circuit's ack", async () => {
+  it('takes the last pass of an interceptor that retries, and the outcome of one that skips the handler', async () => {
     const again = {
       intercept: (context: any, next: any) =>
-        context.getArgByIndex(0).skip ? of('cached') : next.handle().pipe(retry(1)),
+        context.getArgByIndex(0).skip ? of(HandlerOutcome.ack()) : next.handle().pipe(retry(1)),
     };
     const t = await start({
       decorators: [UseInterceptors(again)],

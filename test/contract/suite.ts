@@ -22,8 +22,8 @@ export function contractSuite(name: string, startBroker: (() => Promise<Broker>)
         return harness;
       },
     };
-    describe('outcomes, called directly', () => outcomesContract(contract, 'direct'));
-    describe("outcomes, through Nest's pipeline", () => outcomesContract(contract, 'pipeline'));
+    describe('outcomes, with no interceptor', () => outcomesContract(contract, false));
+    describe('outcomes, under an interceptor', () => outcomesContract(contract, true));
     describe('enhancers', () => pipelineContract(contract));
     describe('messages', () => messagesContract(contract));
     describe('life cycle', () => lifecycleContract(contract));

@@ -56,7 +56,7 @@ describe('start-up', () => {
   });
 
   it.each([
-    [false, /MqttServer has handlers.*connectMicroservice/],
+    [false, /MqttServer has handlers.*connectTransports/],
     [true, /MqttServer has handlers.*startAllMicroservices/],
   ])('warns of a server that is never started (connected: %p)', async (isConnected, warning) => {
     @Controller()

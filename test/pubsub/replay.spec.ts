@@ -40,9 +40,34 @@ describe('replayDeadLetters', () => {
         .on('jobs')
         .slice(2)
         .map(({ data, attributes, orderingKey }) => ({ data, attributes, orderingKey }));
-      expect(replayed).toEqual(expect.arrayContaining(originals));
+      const marked = originals.map((original) => ({
+        ...original,
+        attributes: { ...original.attributes, 'x-replay-of': expect.any(String) },
+      }));
+      expect(replayed).toEqual(expect.arrayContaining(marked));
       expect(progress).toEqual([1, 2]);
       expect(broker.stats('letters').unacked).toBe(0);
+    }),
+  );
+
+  it.concurrent('keeps delivery.id through every replay, and out of the headers that a handler could pass on', () =>
+    overGrpc(async (served) => {
+      const { broker } = served;
+      shelve(served, 0);
+      const seen: unknown[] = [];
+      await served.start(
+        {
+          work: (_: unknown, { id, headers }: any) => (
+            seen.push([id, { ...headers }]),
+            HandlerOutcome.deadLetter('no')
+          ),
+        },
+        { deadLetterTopic: 'dead' },
+      );
+      const id = broker.publish('jobs', { data: Buffer.from('1'), attributes: { tenant: 'a' } });
+      await until(() => broker.stats('letters').unacked === 1);
+      expect([await replay(served), await replay(served)]).toEqual([1, 1]);
+      expect(seen).toEqual(range(3).map(() => [id, { tenant: 'a' }]));
     }),
   );
 

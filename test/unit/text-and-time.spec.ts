@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { HandlerOutcome } from 'nestjs-outcomes';
 import { systemClock } from '../../lib/core/clock.js';
-import { formatDuration, toMilliseconds } from '../../lib/core/duration.js';
+import { formatDuration, parseDuration, toMilliseconds } from '../../lib/core/duration.js';
 import { safeText } from '../../lib/core/safe-text.js';
 import { Schedule } from '../../lib/core/schedule.js';
 import { PausedClock } from '../../lib/testing/paused-clock.js';
@@ -12,7 +12,7 @@ describe('durations', () => {
     ['30s', 30_000],
     ['90m', 5_400_000],
     ['2h', 7_200_000],
-    ['20000', 20_000],
+    ['20000ms', 20_000],
     [' 1.5s\r\n', 1500],
     ['1.1s', 1100],
     ['29.999s', 29_999],
@@ -21,6 +21,11 @@ describe('durations', () => {
 
   it.each([-1, NaN, Infinity, '-1s', '', 'soon', '1h30m', undefined, null, {}])('refuses %p', (duration) => {
     expect(() => HandlerOutcome.retryAfter(duration as never)).toThrow(/is not a duration/);
+  });
+
+  it.each(['120', ' 120\r\n', '1.5', '0'])('takes %j, which has no unit, as an option but not as a delay', (text) => {
+    expect(() => HandlerOutcome.retryAfter(text)).toThrow(/has no unit.*Retry-After/);
+    expect(parseDuration(text)).toBe(Math.round(Number(text)));
   });
 
   it('reads back what it prints', () => {

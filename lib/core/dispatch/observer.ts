@@ -6,8 +6,8 @@ import type { Run } from './run.js';
 
 /** Watches deliveries, as telemetry and the test kit do. It must not throw. */
 export interface Observer {
-  /** Calls `next` once, which starts the handler. */
-  around(route: Route, run: Run, next: () => void): void;
+  /** Gets the runs of one invocation. Calls `next` once, which starts the handler. */
+  around(route: Route, runs: readonly Run[], next: () => void): void;
   /** Called before the driver gets the settlement. */
   settling(route: Route, run: Run, verdict: Verdict, settlement: Settlement): void;
   deadLettered?(letter: DeadLetterEvent): void;

@@ -1,60 +1,91 @@
-import { filter, isObservable, lastValueFrom } from 'rxjs';
 import type { Delivery } from '../delivery.js';
+import { describeError, errorName, InvalidMessageError, isInvalidMessage } from '../errors.js';
 import type { Message } from '../message.js';
-import { isOutcome } from '../outcome.js';
+import type { HandlerSettings } from '../options/handler-options.js';
+import { HandlerOutcome } from '../outcome.js';
 import type { Verdict } from '../policy.js';
-import { verdictOfError, verdictOfValue } from './verdict.js';
+import { verdictOfError } from './verdict.js';
 
-/** Calls a handler, directly or through Nest, and returns a value, a promise or an Observable. */
-export type Invoke = (run: Run) => unknown;
+type Settings = Pick<HandlerSettings, 'codec' | 'maxPayloadBytes' | 'orderBy'>;
 
-/** One message on its way through one handler. */
+/** One attempt of one message at one handler. A payload is many times its body, so a run that waits has none. */
 export class Run<D extends Delivery = Delivery> {
-  payload: unknown = undefined;
-  key: string | undefined = undefined;
-  startedAt = 0;
-  isRunning = false;
-  older: Run<D> | undefined = undefined;
-  newer: Run<D> | undefined = undefined;
-  /** Known before the call for a message that cannot be handled, and during it after a timeout. It stands. */
-  forced: Verdict | undefined = undefined;
-  /** What `OutcomeInterceptor` saw of the handler itself, before outer interceptors and filters changed it. */
-  recorded: Verdict | undefined = undefined;
-  /** Whether the handler threw what was recorded. */
-  threw = false;
+  #key: string | undefined;
+  #refusal: Verdict | undefined;
+  #payload: unknown;
+  #isDecoded = false;
+  #hasStarted = false;
 
-  constructor(readonly message: Message<D>) {}
+  /** `fault` is why the driver found the message invalid. */
+  constructor(
+    readonly message: Message<D>,
+    private readonly settings: Settings,
+    fault?: InvalidMessageError,
+  ) {
+    this.#key = message.orderKey;
+    if (fault) this.#refusal = verdictOfError(fault);
+    else if (settings.orderBy) this.findKey();
+  }
 
-  /** Calls the handler and follows its result to the end. `done` is called once, perhaps before this returns. */
-  execute(invoke: Invoke, done: (run: Run<D>, verdict: Verdict) => void): void {
-    let result: unknown;
-    try {
-      result = invoke(this);
-    } catch (error) {
-      return done(this, this.afterError(error));
+  /** Runs with one key start one at a time. */
+  get key(): string | undefined {
+    return this.#key;
+  }
+
+  /** The verdict on a message that must not reach the handler. */
+  get refusal(): Verdict | undefined {
+    return this.#refusal;
+  }
+
+  get payload(): unknown {
+    return this.#payload;
+  }
+
+  /** Lets go of what was decoded for `orderBy`, unless the run has started at once. */
+  forgetPayload(): void {
+    if (this.#hasStarted) return;
+    this.#payload = undefined;
+    this.#isDecoded = false;
+  }
+
+  /** Its turn has come. From now on it has a payload or a refusal. */
+  start(now: number): void {
+    this.#hasStarted = true;
+    const { expiresAt } = this.message;
+    if (expiresAt !== undefined && expiresAt <= now) {
+      const outcome = HandlerOutcome.deadLetter(`it expired at ${new Date(expiresAt).toISOString()}`);
+      this.#refusal ??= { outcome, failure: undefined };
     }
-    this.follow(result, done);
+    if (!this.#refusal && !this.#isDecoded) this.decode();
   }
 
-  private follow(result: unknown, done: (run: Run<D>, verdict: Verdict) => void): void {
-    if (typeof (result as Partial<PromiseLike<unknown>> | null | undefined)?.then === 'function') {
-      Promise.resolve(result).then(
-        (value) => this.follow(value, done),
-        (error: unknown) => done(this, this.afterError(error)),
-      );
-    } else if (isObservable(result)) {
-      // Through a promise, so that the next message does not start inside this one's AsyncLocalStorage scope.
-      this.follow(lastValueFrom(result.pipe(filter(isOutcome)), { defaultValue: undefined }), done);
-    } else done(this, this.afterValue(result));
+  private decode(): void {
+    const { body } = this.message.delivery;
+    const { codec, maxPayloadBytes } = this.settings;
+    if (body.length > maxPayloadBytes) {
+      return this.refuse(`the body has ${body.length} bytes, and maxPayloadBytes is ${maxPayloadBytes}`);
+    }
+    try {
+      this.#payload = codec.decode(body, this.message);
+      this.#isDecoded = true;
+    } catch (error) {
+      // Another error's message may quote the body, as JSON.parse's does, so it stays in `cause`.
+      if (isInvalidMessage(error)) this.#refusal = verdictOfError(error);
+      else this.refuse(`the codec threw ${errorName(error)}`, error);
+    }
   }
 
-  private afterValue(value: unknown): Verdict {
-    return this.recorded && !isOutcome(value) ? this.recorded : verdictOfValue(value);
+  private findKey(): void {
+    this.decode();
+    if (this.#refusal) return;
+    try {
+      this.#key = this.settings.orderBy?.(this.#payload, this.message.delivery)?.toString();
+    } catch (error) {
+      this.refuse(`orderBy found no key: ${describeError(error)}`, error);
+    }
   }
 
-  /** Nest masks errors, so the recorded one names the cause where there is one. */
-  private afterError(error: unknown): Verdict {
-    const verdict = verdictOfError(error);
-    return this.recorded && this.threw && !verdict.outcome ? this.recorded : verdict;
+  private refuse(reason: string, cause?: unknown): void {
+    this.#refusal = verdictOfError(new InvalidMessageError(reason, cause));
   }
 }

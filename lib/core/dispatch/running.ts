@@ -1,15 +1,15 @@
 import type { Clock, Timer } from '../clock.js';
 
-/** A run is its own list node: a `Set` that churns like this keeps rehashing, and its old tables keep runs alive. */
+/** An item is its own list node: a `Set` that churns like this keeps rehashing, and its old tables keep items alive. */
 export interface Listed<R> {
   readonly startedAt: number;
-  readonly forced: unknown;
+  readonly hasTimedOut: boolean;
   isRunning: boolean;
   older: R | undefined;
   newer: R | undefined;
 }
 
-/** The runs that are in a handler. They share one timeout and so expire in order, which takes only one timer. */
+/** A handler's unfinished invocations. They share one timeout and so expire in order, which takes only one timer. */
 export class Running<R extends Listed<R>> {
   size = 0;
   private oldest: R | undefined;
@@ -20,29 +20,29 @@ export class Running<R extends Listed<R>> {
   constructor(
     private readonly clock: Clock,
     private readonly timeout: number | false | undefined,
-    private readonly expire: (run: R) => void,
+    private readonly expire: (item: R) => void,
   ) {}
 
-  add(run: R): void {
-    run.isRunning = true;
-    run.older = this.newest;
-    if (this.newest) this.newest.newer = run;
-    else this.oldest = run;
-    this.newest = run;
+  add(item: R): void {
+    item.isRunning = true;
+    item.older = this.newest;
+    if (this.newest) this.newest.newer = item;
+    else this.oldest = item;
+    this.newest = item;
     this.size++;
     if (this.timeout && !this.timer) this.timer = this.clock.after(this.timeout, () => this.sweep());
   }
 
   /** False if it had been abandoned. */
-  delete(run: R): boolean {
-    if (!run.isRunning) return false;
-    const { older, newer } = run;
+  delete(item: R): boolean {
+    if (!item.isRunning) return false;
+    const { older, newer } = item;
     if (older) older.newer = newer;
     else this.oldest = newer;
     if (newer) newer.older = older;
     else this.newest = older;
-    run.isRunning = false;
-    run.older = run.newer = undefined;
+    item.isRunning = false;
+    item.older = item.newer = undefined;
     if (--this.size === 0) while (this.emptied.length > 0) this.emptied.pop()?.();
     return true;
   }
@@ -52,21 +52,21 @@ export class Running<R extends Listed<R>> {
   }
 
   abandon(): R[] {
-    return this.all().filter((run) => this.delete(run));
+    return this.all().filter((item) => this.delete(item));
   }
 
   private all(): R[] {
-    const runs: R[] = [];
-    for (let run = this.oldest; run; run = run.newer) runs.push(run);
-    return runs;
+    const items: R[] = [];
+    for (let item = this.oldest; item; item = item.newer) items.push(item);
+    return items;
   }
 
   private sweep(): void {
     const now = this.clock.now();
-    const timeLeft = (run: R): number => run.startedAt + (this.timeout as number) - now;
-    const runs = this.all();
-    const next = runs.find((run) => timeLeft(run) > 0);
+    const timeLeft = (item: R): number => item.startedAt + (this.timeout as number) - now;
+    const items = this.all();
+    const next = items.find((item) => timeLeft(item) > 0);
     this.timer = next && this.clock.after(timeLeft(next), () => this.sweep());
-    for (const run of runs) if (timeLeft(run) <= 0 && run.isRunning && !run.forced) this.expire(run);
+    for (const item of items) if (timeLeft(item) <= 0 && item.isRunning && !item.hasTimedOut) this.expire(item);
   }
 }

@@ -25,18 +25,21 @@ export class Settler<D extends Delivery> {
     private readonly reporter: Reporter<D>,
   ) {}
 
-  /** Lets `onError` or `onInvalid` choose the outcome of a failure. Undefined where neither applies. */
-  remap({ failure }: Verdict, delivery: D): Promise<Verdict> | undefined {
-    const option = failure?.invalid ? 'onInvalid' : 'onError';
-    const mapper = failure && this.settings[option];
-    if (!mapper) return undefined;
-    return new Promise((resolve) => resolve(mapper(failure.error, delivery))).then(
-      (outcome) => ({ outcome: isOutcome(outcome) ? outcome : undefined, failure }),
-      (error: unknown) => {
-        this.callbackFailed(option, error);
-        return { outcome: undefined, failure };
-      },
-    );
+  readonly hasMapperFor = ({ failure }: Verdict): boolean =>
+    failure !== undefined && this.settings[mapperOption(failure)] !== undefined;
+
+  /** Lets `onError` or `onInvalid` choose the outcome of a failure. */
+  async remap(verdict: Verdict, delivery: D): Promise<Verdict> {
+    const { failure } = verdict;
+    if (!failure) return verdict;
+    const option = mapperOption(failure);
+    try {
+      const chosen: unknown = await this.settings[option]?.(failure.error, delivery);
+      return isOutcome(chosen) ? { outcome: chosen, failure } : verdict;
+    } catch (error) {
+      this.callbackFailed(option, error);
+      return verdict;
+    }
   }
 
   decide(verdict: Verdict, message: Message<D>): Settlement {
@@ -61,7 +64,7 @@ export class Settler<D extends Delivery> {
       reporter.log(
         'warn',
         `drop ${handler}`,
-        `Handler '${handler}': dropped a message: ${outcome.reason ?? 'no reason given'}`,
+        `Handler '${handler}': dropped message ${delivery.id}: ${outcome.reason ?? 'no reason given'}`,
       );
     }
     if (!reporter.wantsSettled) return;
@@ -76,9 +79,8 @@ export class Settler<D extends Delivery> {
 
   private failed({ error, reason, invalid }: Failure, settlement: Settlement, delivery: D): void {
     const next = settlement.action === 'retry' ? `, and is retried in ${formatDuration(settlement.delay)}` : '';
-    const [code, text] = invalid
-      ? ['INVALID_MESSAGE', `a message is invalid${next}`]
-      : ['HANDLER_FAILED', `attempt ${delivery.attempt} failed${next}`];
+    const code = invalid ? 'INVALID_MESSAGE' : 'HANDLER_FAILED';
+    const text = `message ${delivery.id} ${invalid ? 'is invalid' : `failed on attempt ${delivery.attempt}`}${next}`;
     this.lastError = { at: new Date(this.clock.now()), message: reason };
     this.reporter.report(new OutcomesError(code, `${text}: ${reason}`, { handler: this.handler, cause: error }));
   }
@@ -87,6 +89,10 @@ export class Settler<D extends Delivery> {
     const text = `its ${option} function failed, so the default applies: ${describeError(cause)}`;
     this.reporter.report(new OutcomesError('CALLBACK_FAILED', text, { handler: this.handler, cause }));
   }
+}
+
+function mapperOption({ invalid }: Failure): 'onInvalid' | 'onError' {
+  return invalid ? 'onInvalid' : 'onError';
 }
 
 /** The outcome that a settlement carries out. */

@@ -1,4 +1,4 @@
-import type { Codec, CodecName } from '../codec.js';
+import type { Codec, CodecOption } from '../codec.js';
 import type { Delivery } from '../delivery.js';
 import type { Duration } from '../duration.js';
 import type { HandlerOutcome } from '../outcome.js';
@@ -43,7 +43,7 @@ export interface HandlerOptions<D extends Delivery = Delivery> {
   /** Aborts `signal`, and counts as an error once the handler ends. Default: none on Pub/Sub, 10 min on MQTT. */
   timeout?: Duration | false;
   /** Default `'json'`. */
-  codec?: CodecName | Codec;
+  codec?: CodecOption;
   /** One handler at a time for each key, in arrival order. Default: Pub/Sub's ordering key; none on MQTT. */
   orderBy?: OrderBy<D>;
   /** A larger body is invalid. Default 16 MiB. */
@@ -81,7 +81,7 @@ export interface HandlerSettings {
   readonly onError?: ErrorMapper;
   readonly onInvalid?: ErrorMapper;
   readonly timeout?: number | false;
-  readonly codec: Codec;
+  readonly codec: Pick<Codec, 'decode'>;
   readonly orderBy?: OrderBy;
   readonly maxPayloadBytes: number;
   /** Set by a transport: a longer `retryAfter` is refused, and a backoff is clamped to it. */

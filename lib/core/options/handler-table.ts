@@ -1,7 +1,7 @@
 import type { Handler } from '../dispatch/dispatcher.js';
 import { ConfigurationError } from '../errors.js';
 import type { HandlerSettings } from './handler-options.js';
-import type { Invoke } from '../dispatch/run.js';
+import type { Invoke } from '../dispatch/invocation.js';
 import type { ModuleSettings, Transport } from '../transport.js';
 
 type Options = Readonly<Record<string, unknown>>;

@@ -45,10 +45,17 @@ export const textOption = option('text that is not empty', (value) =>
 
 export const flagOption = option('true or false', (value) => (typeof value === 'boolean' ? value : undefined));
 
-const codecOption = option("'json', 'text', 'bytes', 'nest', or an object with decode and encode", (value) => {
+const CODEC_NAMES = "'json', 'auto', 'text', 'bytes', 'nest'";
+
+function readCodec(value: unknown): Partial<Codec> | undefined {
   if (typeof value === 'string') return Object.hasOwn(CODECS, value) ? CODECS[value as keyof typeof CODECS] : undefined;
   const codec = value as Partial<Codec> | null;
-  return typeof codec?.decode === 'function' && typeof codec.encode === 'function' ? (codec as Codec) : undefined;
+  return typeof codec?.decode === 'function' || typeof codec?.encode === 'function' ? codec : undefined;
+}
+
+const decoderOption = option(`${CODEC_NAMES}, or an object with decode`, (value) => {
+  const codec = readCodec(value);
+  return typeof codec?.decode === 'function' ? (codec as Pick<Codec, 'decode'>) : undefined;
 });
 
 const backoffObject = z
@@ -71,7 +78,7 @@ export const handlerShape = {
   timeout: option("a duration above zero, such as '30s', or false for none", (value) =>
     value === false ? value : parseDuration(value) || undefined,
   ).optional(),
-  codec: codecOption.default(CODECS.json),
+  codec: decoderOption.default(CODECS.json),
   orderBy: functionOption<OrderBy>().optional(),
   maxPayloadBytes: countOption().default(16 * 1024 * 1024),
 };
@@ -79,6 +86,7 @@ export const handlerShape = {
 /** The schemas of `ServerOptions` and `PublisherOptions`, which share a module's options with a transport's own. */
 export const moduleShape = {
   handlers: z.record(z.string(), z.record(z.string(), z.unknown())).default({}),
+  codec: option(`${CODEC_NAMES}, or an object with decode, encode or both`, readCodec).default(CODECS.json),
   shutdownTimeout: durationOption.default(25_000),
   publishTimeout: positiveDurationOption.default(60_000),
   maxQueuedPublishes: countOption().default(100_000),

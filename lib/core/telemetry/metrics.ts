@@ -61,14 +61,18 @@ export class DeliveryMetrics implements Observer {
     this.waiting.addCallback(this.observeWaiting);
   }
 
-  around(route: Route, run: Run, next: () => void): void {
+  around(route: Route, runs: readonly Run[], next: () => void): void {
+    for (const run of runs) this.started(route, run);
+    next();
+  }
+
+  private started(route: Route, run: Run): void {
     const { dueAt } = run.message;
     if (dueAt !== undefined) {
       this.lateness.record(Math.max(this.clock.now() - dueAt, 0) / 1000, handlerAttributes(this.system, route.name));
     }
     // The clock has whole milliseconds, and most handlers take less.
     this.startTimes.set(run, performance.now());
-    next();
   }
 
   settling(route: Route, run: Run, verdict: Verdict, settlement: Settlement): void {

@@ -1,4 +1,4 @@
-import type { Span, SpanContext, TextMapGetter, Tracer } from '@opentelemetry/api';
+import type { Context, Span, SpanContext, TextMapGetter, Tracer } from '@opentelemetry/api';
 import type { Delivery, Headers } from '../delivery.js';
 import type { Route } from '../driver.js';
 import type { Settlement } from '../message.js';
@@ -29,8 +29,13 @@ export class ProcessSpans<D extends Delivery> implements Observer {
     this.tracer = api.trace.getTracer(SCOPE_NAME);
   }
 
-  around(route: Route, run: Run, next: () => void): void {
-    const { context, propagation, trace, ROOT_CONTEXT, SpanKind } = this.api;
+  around(route: Route, runs: readonly Run[], next: () => void): void {
+    const [first] = runs.map((run) => this.startSpan(route, run));
+    this.api.context.with(first, next);
+  }
+
+  private startSpan(route: Route, run: Run): Context {
+    const { propagation, trace, ROOT_CONTEXT, SpanKind } = this.api;
     const { message } = run;
     const { delivery, history } = message;
     const first = history.firstSpan === undefined ? undefined : fromTraceparent(history.firstSpan);
@@ -39,6 +44,7 @@ export class ProcessSpans<D extends Delivery> implements Observer {
     const attributes = {
       ...processAttributes(this.transport.system, route.name),
       ...this.transport.spanAttributes(delivery as D),
+      'messaging.message.id': delivery.id,
       'messaging.message.body.size': delivery.body.length,
       'nestjs_outcomes.attempt': delivery.attempt,
     };
@@ -50,7 +56,7 @@ export class ProcessSpans<D extends Delivery> implements Observer {
     );
     if (!first && span.isRecording()) message.history = { ...history, firstSpan: toTraceparent(span.spanContext()) };
     this.spans.set(run, span);
-    context.with(trace.setSpan(parent, span), next);
+    return trace.setSpan(parent, span);
   }
 
   settling(_route: Route, run: Run, verdict: Verdict, settlement: Settlement): void {

@@ -1,4 +1,5 @@
 import type { IClientOptions, IConnackPacket, MqttClient, Packet } from 'mqtt';
+import type { Duplex } from 'node:stream';
 import { describeError } from '../../core/errors.js';
 import type {
   BrokerFeatures,
@@ -14,6 +15,7 @@ import type {
 } from '../link.js';
 import { disconnection, Reason, refusal } from './link-errors.js';
 import { connectFailure, featuresOf, reasonText } from './mqtt-js/broker-replies.js';
+import { socketOf } from './mqtt-js/internals.js';
 import { loadMqttLibraries, type MqttLibraries } from './mqtt-js/libraries.js';
 import { ClientPacketIds, Outbox } from './mqtt-js/outbox.js';
 import { Wire } from './mqtt-js/wire.js';
@@ -35,6 +37,7 @@ class MqttJsLink implements MqttLink {
   features!: BrokerFeatures;
 
   private readonly client: MqttClient;
+  private readonly socket: Duplex;
   private readonly wire: Wire;
   private outbox!: Outbox;
   private state: 'connecting' | 'open' | 'ending' | 'closed' = 'connecting';
@@ -57,7 +60,13 @@ class MqttJsLink implements MqttLink {
       resubscribe: false,
       messageIdProvider: new ClientPacketIds(),
     }));
-    this.wire = new Wire(client, libraries.packets, (packet) => this.receive(packet));
+    try {
+      this.socket = socketOf(client);
+      this.wire = new Wire(client, this.socket, libraries.packets, (packet) => this.receive(packet));
+    } catch (error) {
+      client.on('error', () => undefined).end(true);
+      throw refusal(describeError(error));
+    }
 
     const giveUp = (): void => {
       if (this.state === 'connecting') this.fail(disconnection('the attempt was given up'));
@@ -69,7 +78,7 @@ class MqttJsLink implements MqttLink {
     signal?.addEventListener('abort', giveUp);
     client.on('error', failed);
     // mqtt.js keeps to itself the errors that have no code, such as a WebSocket's.
-    client.stream.on('error', failed);
+    this.socket.on('error', failed);
     this.closed = new Promise((resolve) =>
       client.once('close', () => {
         signal?.removeEventListener('abort', giveUp);
@@ -120,7 +129,7 @@ class MqttJsLink implements MqttLink {
       reasonCode: 0,
       properties: endSession ? { sessionExpiryInterval: 0 } : undefined,
     });
-    const timeout = setTimeout(() => this.client.stream.destroy(), END_TIMEOUT);
+    const timeout = setTimeout(() => this.socket.destroy(), END_TIMEOUT);
     await this.closed;
     clearTimeout(timeout);
     if (endSession && this.features.protocolVersion === 4 && !this.client.options.clean) await this.cleanSession();
@@ -197,7 +206,7 @@ class MqttJsLink implements MqttLink {
 
   private fail(cause: LinkError): void {
     this.cause ??= cause;
-    this.client.stream.destroy();
+    this.socket.destroy();
   }
 
   private onClose(): void {

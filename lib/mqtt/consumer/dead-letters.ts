@@ -33,7 +33,7 @@ export interface DeadLetterContext {
   readonly maxBytes: number;
 }
 
-/** Puts each dead letter somewhere safe: on its handler's topic, or else on the shelf. */
+/** Publishes each dead letter to its handler's topic, and shelves it too: a subscriber may only be watching. */
 export class DeadLetters {
   private link: MqttLink | undefined;
   private readonly unsent: Posting[] = [];
@@ -83,7 +83,7 @@ export class DeadLetters {
     const { attempts, reason, deadAt } = letter;
     const topic = posting.message.route.settings.deadLetterTopic as string;
     const { protocolVersion, maximumQoS } = link.features;
-    const headers = deadLetterHeaders({ reason, source: letter.topic, attempts, time: deadAt });
+    const headers = deadLetterHeaders({ reason, source: letter.topic, attempts, time: deadAt, id: posting.message.id });
     const properties = protocolVersion === 5 ? onwardProperties(letter, attempts - 1, deadAt, headers) : undefined;
     const qos = maximumQoS === 0 ? 0 : 1;
     link.publish({ topic, payload: letter.body, qos, retain: false, properties }, (error, reasonCode) => {
@@ -93,16 +93,14 @@ export class DeadLetters {
       }
       if (error) return this.fail(posting, describeError(error));
       if (reasonCode === Reason.noSubscriber) return this.fail(posting, 'it has no subscriber');
-      // MQTT 3.1.1 and QoS 0 answer the same whether or not the letter went anywhere.
-      if (protocolVersion === 5 && qos === 1) this.announce(posting, topic);
-      else this.shelve(posting, topic);
+      this.shelve(posting, topic);
       this.forget(posting);
     });
   }
 
   private fail(posting: Posting, cause: string): void {
     const { name: handler, settings } = posting.message.route;
-    const text = `a dead letter goes to the dead shelf instead of '${settings.deadLetterTopic}': ${cause}.`;
+    const text = `a dead letter goes only to the dead shelf, and not to '${settings.deadLetterTopic}': ${cause}.`;
     this.context.host.report(new OutcomesError('DEAD_LETTER_DIVERTED', text, { handler }));
     this.shelve(posting, undefined);
     this.forget(posting);
@@ -114,22 +112,19 @@ export class DeadLetters {
   }
 
   private shelve(posting: Posting, publishedTo: string | undefined): void {
-    const { writes, store, pressure } = this.context;
+    const { host, writes, store, pressure } = this.context;
+    const { handler, reason } = posting.letter;
     pressure.add(posting.weight);
     writes.push({
       key: undefined,
-      handler: posting.letter.handler,
+      handler,
       purpose: 'shelve a dead letter, so its message stays unacknowledged',
       attempt: () => store.shelve(posting.letter),
       succeeded: () => {
-        this.announce(posting, publishedTo);
+        posting.confirmed();
+        host.deadLettered({ handler, delivery: posting.message.delivery, reason, topic: publishedTo });
         pressure.remove(posting.weight);
       },
     });
-  }
-
-  private announce({ message, letter: { handler, reason }, confirmed }: Posting, topic: string | undefined): void {
-    confirmed();
-    this.context.host.deadLettered({ handler, delivery: message.delivery, reason, topic });
   }
 }

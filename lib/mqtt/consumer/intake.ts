@@ -5,7 +5,7 @@ import type { Acknowledger } from './acknowledger.js';
 import { type BackPressure, weightOf } from './back-pressure.js';
 import type { Copies } from './copies.js';
 import type { MqttRoute } from './message.js';
-import { RETRY_ID_HEADER } from './properties.js';
+import { expiryOf, RETRY_ID_HEADER } from './properties.js';
 import { Receipt } from './receipt.js';
 import type { Router } from './router.js';
 import type { Settlements } from './settlements.js';
@@ -68,11 +68,12 @@ export class Intake {
       acks.keepBrisk();
       copies.returned(String(retryId));
     } else if (!isStoreTraffic(packet)) {
+      const origin = { id: undefined, firstReceivedAt: receivedAt, expiresAt: expiryOf(packet, receivedAt) };
       const routes = router.routesOf(packet);
-      if (routes.length === 0) settlements.deliverPacket(strays, packet, receipt, receivedAt);
+      if (routes.length === 0) settlements.deliverPacket(strays, packet, receipt, origin);
       for (const route of routes) {
         if (packet.retain && !router.wantsReplay(route, packet)) continue;
-        settlements.deliverPacket(route, packet, receipt, receivedAt);
+        settlements.deliverPacket(route, packet, receipt, origin);
       }
     }
     receipt?.confirm();

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import type { Route } from '../../core/driver.js';
 import { Message, type Settlement } from '../../core/message.js';
 import { type DeliverySource, MqttDelivery } from '../delivery.js';
@@ -14,6 +15,14 @@ export type MqttRoute = Route<MqttHandlerSettings, MqttDelivery>;
 export interface MessageOwner {
   settle(message: MqttMessage, settlement: Settlement): void;
   release(message: MqttMessage): void;
+}
+
+/** What stays the same in every attempt of a message. */
+export interface Origin {
+  /** Undefined until it is needed, which for most messages is never. */
+  id: string | undefined;
+  readonly firstReceivedAt: number;
+  readonly expiresAt: number | undefined;
 }
 
 /** One packet or one record, on its way to one handler. */
@@ -34,10 +43,19 @@ export class MqttMessage extends Message<MqttDelivery> implements DeliverySource
     readonly route: MqttRoute,
     readonly packet: InboundPacket,
     readonly attempt: number,
-    readonly firstReceivedAt: number,
+    readonly origin: Origin,
   ) {
     super();
+    this.expiresAt = origin.expiresAt;
     this.delivery = new MqttDelivery(this);
+  }
+
+  get id(): string {
+    return (this.origin.id ??= randomUUID());
+  }
+
+  get firstReceivedAt(): number {
+    return this.origin.firstReceivedAt;
   }
 
   get address(): string {
@@ -65,11 +83,11 @@ export class MqttMessage extends Message<MqttDelivery> implements DeliverySource
 
   /** Under a new id, after `attempts` deliveries. */
   toStored(attempts: number): StoredMessage {
-    const { packet, firstReceivedAt } = this;
+    const { packet, firstReceivedAt, expiresAt } = this;
     const earlier = this.pending?.record;
-    const expiry = packet.properties?.messageExpiryInterval;
     return {
       id: newRecordId(),
+      messageId: this.id,
       handler: this.route.name,
       topic: packet.topic,
       // A payload is a view of the socket's chunk, all of which it would keep alive.
@@ -77,7 +95,7 @@ export class MqttMessage extends Message<MqttDelivery> implements DeliverySource
       properties: earlier?.properties ?? keptProperties(packet),
       qos: this.delivery.qos,
       retained: packet.retain,
-      expiresAt: earlier ? earlier.expiresAt : expiry === undefined ? undefined : firstReceivedAt + expiry * 1000,
+      expiresAt,
       firstReceivedAt,
       attempts,
     };

@@ -32,6 +32,12 @@ export function keptProperties({ properties = {} }: InboundPacket): KeptProperti
   };
 }
 
+/** When a packet's message expiry ends. A broker counts whole seconds, so one that it sends with 0 left has under one. */
+export function expiryOf({ properties }: InboundPacket, receivedAt: number): number | undefined {
+  const seconds = properties?.messageExpiryInterval;
+  return seconds === undefined ? undefined : receivedAt + Math.max(seconds, 1) * 1000;
+}
+
 export function hasExpired({ expiresAt = Infinity }: StoredMessage, now: number): boolean {
   return expiresAt <= now;
 }

@@ -1,9 +1,10 @@
 import type { Clock } from '../../core/clock.js';
 import type { Dead, Retry, Settlement } from '../../core/message.js';
 import type { InboundPacket } from '../link.js';
+import { messageIdOf } from '../stores/retry-store.js';
 import { type BackPressure, weightOf } from './back-pressure.js';
 import type { DeadLetters } from './dead-letters.js';
-import { type MessageOwner, MqttMessage, type MqttRoute } from './message.js';
+import { type MessageOwner, MqttMessage, type MqttRoute, type Origin } from './message.js';
 import { type Pending, PendingRetry } from './pending.js';
 import { packetOf, retryCountOf } from './properties.js';
 import type { Receipt } from './receipt.js';
@@ -27,8 +28,8 @@ export interface SettlementContext {
 export class Settlements implements MessageOwner {
   constructor(private readonly context: SettlementContext) {}
 
-  deliverPacket(route: MqttRoute, packet: InboundPacket, receipt: Receipt | undefined, receivedAt: number): void {
-    const message = new MqttMessage(this, route, packet, retryCountOf(packet) + 1, receivedAt);
+  deliverPacket(route: MqttRoute, packet: InboundPacket, receipt: Receipt | undefined, origin: Origin): void {
+    const message = new MqttMessage(this, route, packet, retryCountOf(packet) + 1, origin);
     receipt?.attach(message);
     const weight = (message.weight = weightOf(packet));
     this.context.pressure.add(weight);
@@ -38,7 +39,8 @@ export class Settlements implements MessageOwner {
   deliverRetry(route: MqttRoute, retry: PendingRetry): void {
     const { record } = retry;
     const packet = packetOf(record, this.context.clock.now());
-    const message = new MqttMessage(this, route, packet, record.attempts + 1, record.firstReceivedAt);
+    const origin = { id: messageIdOf(record), firstReceivedAt: record.firstReceivedAt, expiresAt: record.expiresAt };
+    const message = new MqttMessage(this, route, packet, record.attempts + 1, origin);
     message.pending = retry;
     message.history = record.history;
     message.dueAt = record.dueAt;

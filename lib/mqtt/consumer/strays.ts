@@ -35,7 +35,7 @@ export class Strays implements MqttRoute {
   deliver(message: MqttMessage): void {
     const { router, settlements } = this.context;
     if (message.dueAt === undefined) return settlements.postpone(message, GRACE);
-    const { packet, firstReceivedAt, history } = message;
+    const { packet, origin, history } = message;
     const routes = router.match(packet.topic);
     if (routes.length === 0) {
       const reason =
@@ -44,11 +44,11 @@ export class Strays implements MqttRoute {
       return message.settle({ action: 'dead', reason, invalid: true, history });
     }
     // Its record is to these deliveries what the broker's copy is to others.
-    const receipt = new Receipt(packet, firstReceivedAt);
+    const receipt = new Receipt(packet, origin.firstReceivedAt);
     receipt.holder = { finished: () => message.settle({ action: 'ack' }) };
     for (const route of routes) {
       if (packet.retain && route.settings.retained === 'skip') continue;
-      settlements.deliverPacket(route, packet, receipt, firstReceivedAt);
+      settlements.deliverPacket(route, packet, receipt, origin);
     }
     receipt.confirm();
   }

@@ -1,10 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { type Clock, sleep } from '../../core/clock.js';
+import type { ErrorCode } from '../../core/error-codes.js';
 import { OutcomesError } from '../../core/errors.js';
 import { NO_HISTORY } from '../../core/message.js';
 import { Connection } from '../connection/connection.js';
 import type { Endpoint } from '../connection/endpoint.js';
-import { keptProperties, RETRY_ID_HEADER } from '../consumer/properties.js';
+import { expiryOf, keptProperties, RETRY_ID_HEADER } from '../consumer/properties.js';
 import { filterWithId, sharedFilter } from '../consumer/subscription-id.js';
 import type { InboundPacket, MqttLink } from '../link.js';
 import { newRecordId } from '../stores/record-id.js';
@@ -115,7 +116,7 @@ export class Drain {
     this.options.onProgress?.(this.count);
   }
 
-  private failure(code: string, text: string): OutcomesError {
+  private failure(code: ErrorCode, text: string): OutcomesError {
     return new OutcomesError(code, `The session of '${this.endpoint.options.clientId}' was not drained: ${text}`);
   }
 }
@@ -129,6 +130,7 @@ function recordOf(packet: InboundPacket, now: number): RetryRecord {
     properties: keptProperties(packet),
     qos: packet.qos === 0 ? 0 : 1,
     retained: packet.retain,
+    expiresAt: expiryOf(packet, now),
     firstReceivedAt: now,
     attempts: 0,
     dueAt: now,

@@ -9,7 +9,7 @@ import { isRecordId, newRecordId } from '../stores/record-id.js';
 import { Records } from '../stores/records.js';
 import { RedisBackend } from '../stores/redis/redis-backend.js';
 import { RetainedBackend } from '../stores/retained/retained-backend.js';
-import type { RetryRecord, ShelvedLetter, StoredMessage } from '../stores/retry-store.js';
+import { messageIdOf, type RetryRecord, type ShelvedLetter, type StoredMessage } from '../stores/retry-store.js';
 import { defaultStorePrefix } from '../stores/store-topics.js';
 import { Drain } from './drain.js';
 import type {
@@ -154,7 +154,9 @@ function letterSummaryOf(letter: ShelvedLetter): DeadLetterSummary {
   return { ...summaryOf(letter), reason: letter.reason, deadAt: new Date(letter.deadAt) };
 }
 
-function asFirstAttempt({ handler, topic, body, properties, qos, retained }: ShelvedLetter, now: number): RetryRecord {
-  const message = { id: newRecordId(), handler, topic, body, properties, qos, retained, firstReceivedAt: now };
+function asFirstAttempt(letter: ShelvedLetter, now: number): RetryRecord {
+  const { handler, topic, body, properties, qos, retained } = letter;
+  const ids = { id: newRecordId(), messageId: messageIdOf(letter) };
+  const message = { ...ids, handler, topic, body, properties, qos, retained, firstReceivedAt: now };
   return { ...message, attempts: 0, dueAt: now, publishCopy: false, history: NO_HISTORY };
 }

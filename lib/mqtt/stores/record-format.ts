@@ -9,6 +9,7 @@ const isText = (value: unknown): boolean => typeof value === 'string';
 
 const messageShape = {
   id: z.string(),
+  messageId: z.string().optional(),
   handler: z.string(),
   topic: z.string(),
   properties: z.object({

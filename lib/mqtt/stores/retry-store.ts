@@ -14,6 +14,8 @@ export interface KeptProperties {
 export interface StoredMessage {
   /** From `newRecordId`. Each attempt has a new one. */
   readonly id: string;
+  /** The message's `delivery.id`. A record of release 0.1 has none, and its own id stands in. */
+  readonly messageId?: string;
   readonly handler: string;
   /** The topic that the original came on. */
   readonly topic: string;
@@ -27,6 +29,10 @@ export interface StoredMessage {
   readonly firstReceivedAt: number;
   /** The deliveries that the handler has had. The next is attempt `attempts + 1`. */
   readonly attempts: number;
+}
+
+export function messageIdOf({ id, messageId = id }: StoredMessage): string {
+  return messageId;
 }
 
 export interface RetryRecord extends StoredMessage {

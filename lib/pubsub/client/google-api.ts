@@ -9,41 +9,31 @@ import type {
   SubscriptionDefinition,
 } from '../api.js';
 import { configurePubSub, type GoogleLibrary, loadGoogleLibrary } from './google-library.js';
-import { GoogleStream, type GrpcCall, type StreamSource, toApiError } from './google-stream.js';
+import { GoogleStream, type StreamSource, toApiError } from './google-stream.js';
+import { type GeneratedOptions, generatedOptionsOf, type PullChannel, pullChannelOf, resolvedBy } from './internals.js';
 import { apiError, Status } from './status.js';
 
-type ClientOptions = ConstructorParameters<typeof v1.SubscriberClient>[0];
-
 interface GeneratedClient {
-  initialize(): Promise<unknown>;
   close(): Promise<void>;
 }
 
-/** The gRPC client under a `SubscriberClient`. */
-interface SubscriberStub {
-  readonly streamingPull: { readonly path: string; readonly requestSerialize: unknown };
-  makeBidiStreamRequest(path: string, serialize: unknown, deserialize: (bytes: Buffer) => unknown): GrpcCall;
-  getChannel(): { getConnectivityState(tryToConnect: boolean): number };
-}
-
 interface StreamChannel {
-  readonly stub: Promise<SubscriberStub>;
+  readonly opened: Promise<PullChannel>;
   readonly streams: Set<GoogleStream>;
 }
 
 /** Google's servers allow 100 calls at once on a connection, and queue the rest. */
 const STREAMS_PER_CHANNEL = 50;
-const CHANNEL_READY = 2;
 const ACK_TIMEOUT = 15_000;
 const CALL_TIMEOUT = 30_000;
 
 export const connectToGoogle: PubSubConnector = async (clientOptions) => {
   const library = await loadGoogleLibrary();
   const pubsub = configurePubSub(library, clientOptions);
-  const options = (await pubsub.getClientConfig()) as ClientOptions;
+  const options = await generatedOptionsOf(pubsub);
   const subscriber = new library.v1.SubscriberClient(options);
-  // Missing credentials fail here. In a later call the client would throw them as an unhandled rejection.
-  await subscriber.initialize();
+  // Its channel carries no stream. A fault in the credentials or the library shows here, at start-up.
+  await pullChannelOf(library, subscriber);
   return new GoogleApi(library, pubsub, subscriber, { ...options, auth: subscriber.auth });
 };
 
@@ -60,7 +50,7 @@ class GoogleApi implements PubSubApi {
     private readonly library: GoogleLibrary,
     private readonly pubsub: PubSub,
     private readonly subscriber: v1.SubscriberClient,
-    private readonly options: ClientOptions,
+    private readonly options: GeneratedOptions,
   ) {
     this.projectId = pubsub.projectId;
     this.endpoint = `${options?.servicePath ?? subscriber.apiEndpoint}:${options?.port ?? 443}`;
@@ -71,8 +61,8 @@ class GoogleApi implements PubSubApi {
     const channel = this.channels.find(({ streams }) => streams.size < STREAMS_PER_CHANNEL) ?? this.addChannel();
     const stream: GoogleStream = new GoogleStream(listener, () => channel.streams.delete(stream));
     channel.streams.add(stream);
-    channel.stub
-      .then((stub) => stream.start(this.sourceOf(stub, request.subscription), request))
+    channel.opened
+      .then((opened) => stream.start(this.sourceOf(opened, request.subscription), request))
       .catch((error: unknown) => stream.fail(error));
     return stream;
   }
@@ -120,22 +110,16 @@ class GoogleApi implements PubSubApi {
     }
   }
 
-  private sourceOf(stub: SubscriberStub, subscription: string): StreamSource {
-    const { path, requestSerialize } = stub.streamingPull;
-    const { StreamingPullResponse } = this.library.protos.google.pubsub.v1;
-    return {
-      // The generated decoder spares the copy into plain objects that the stub's own makes of every message.
-      open: () => stub.makeBidiStreamRequest(path, requestSerialize, (bytes) => StreamingPullResponse.decode(bytes)),
-      isConnected: () => stub.getChannel().getConnectivityState(false) === CHANNEL_READY,
-      lookUp: this.pubsub.isEmulator
-        ? () => this.call(() => this.subscriber.getSubscription({ subscription }, once(CALL_TIMEOUT)))
-        : undefined,
-    };
+  private sourceOf(channel: PullChannel, subscription: string): StreamSource {
+    const lookUp = (): Promise<unknown> =>
+      this.call(() => this.subscriber.getSubscription({ subscription }, once(CALL_TIMEOUT)));
+    return { ...channel, lookUp: resolvedBy(this.pubsub).isEmulator ? lookUp : undefined };
   }
 
   private addChannel(): StreamChannel {
-    const stub = this.adopt(new this.library.v1.SubscriberClient(this.options)) as Promise<SubscriberStub>;
-    const channel = { stub, streams: new Set<GoogleStream>() };
+    const client = new this.library.v1.SubscriberClient(this.options);
+    this.clients.push(client);
+    const channel = { opened: pullChannelOf(this.library, client), streams: new Set<GoogleStream>() };
     this.channels.push(channel);
     return channel;
   }
@@ -143,12 +127,8 @@ class GoogleApi implements PubSubApi {
   private publisherClient(): Promise<v1.PublisherClient> {
     if (this.publisher) return this.publisher;
     const client = new this.library.v1.PublisherClient(this.options);
-    return (this.publisher = this.adopt(client).then(() => client));
-  }
-
-  private adopt(client: GeneratedClient): Promise<unknown> {
     this.clients.push(client);
-    return client.initialize();
+    return (this.publisher = client.initialize().then(() => client));
   }
 }
 

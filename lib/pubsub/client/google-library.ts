@@ -1,5 +1,6 @@
 import type * as Google from '@google-cloud/pubsub';
 import { ConfigurationError } from '../../core/errors.js';
+import { resolvedBy } from './internals.js';
 
 export type GoogleLibrary = typeof Google;
 
@@ -29,14 +30,14 @@ const KEEP_ALIVE = { 'grpc.keepalive_time_ms': 60_000 };
 /** Google's `PubSub`, which works out the endpoint and credentials. Making it does no I/O. */
 export function configurePubSub({ PubSub }: GoogleLibrary, options: Readonly<Record<string, unknown>>): Google.PubSub {
   const given = { ...CHANNEL_OPTIONS, ...options } as Google.ClientConfig;
-  const { isEmulator, options: resolved } = new PubSub(given);
-  if (!isEmulator) return new PubSub({ ...KEEP_ALIVE, ...given });
+  const resolved = resolvedBy(new PubSub(given));
+  if (!resolved.isEmulator) return new PubSub({ ...KEEP_ALIVE, ...given });
 
   // Left to find a project or a universe, the client looks for credentials and probes the metadata server.
   const projectId = resolved.projectId || process.env.GOOGLE_CLOUD_PROJECT || process.env.GCLOUD_PROJECT;
   if (!projectId) {
     throw new ConfigurationError(
-      `The Pub/Sub emulator at ${resolved.servicePath}:${resolved.port} needs a project id, and takes any: ` +
+      `The Pub/Sub emulator at ${resolved.endpoint} needs a project id, and takes any: ` +
         "set the option 'projectId', or GOOGLE_CLOUD_PROJECT.",
     );
   }

@@ -1,16 +1,10 @@
-import type { Duplex } from 'node:stream';
 import { ClockScope, systemClock } from '../../core/clock.js';
 import { describeError } from '../../core/errors.js';
 import type { ApiError, PullStream, StreamListener, StreamRequest, StreamResponse } from '../api.js';
+import type { GrpcCall, PullChannel } from './internals.js';
 import { apiError, Status } from './status.js';
 
-export interface GrpcCall extends Duplex {
-  cancel(): void;
-}
-
-export interface StreamSource {
-  open(): GrpcCall;
-  isConnected(): boolean;
+export interface StreamSource extends PullChannel {
   /** Fetches the subscription. It stands in for the answer to a ping, which Google's emulator never gives. */
   readonly lookUp?: () => Promise<unknown>;
 }

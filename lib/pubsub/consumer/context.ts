@@ -1,4 +1,5 @@
 import type { Clock } from '../../core/clock.js';
+import type { ErrorCode } from '../../core/error-codes.js';
 import type { DriverHost, Route } from '../../core/driver.js';
 import type { PubSubApi } from '../api.js';
 import type { PubSubHandlerSettings } from '../options.js';
@@ -23,5 +24,5 @@ export interface SubscriptionContext extends Connection {
   /** Those of its first handler. The others agree on what concerns the subscription. */
   readonly settings: PubSubHandlerSettings;
   /** Reports under `route`, or else under the subscription's first handler. */
-  report(code: string, text: string, cause?: unknown, route?: PubSubRoute): void;
+  report(code: ErrorCode, text: string, cause?: unknown, route?: PubSubRoute): void;
 }

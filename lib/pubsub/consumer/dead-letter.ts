@@ -1,9 +1,18 @@
-import { type DeadLetterFacts, deadLetterHeaders } from '../../core/dead-letter.js';
+import { DEAD_LETTER_HEADERS, type DeadLetterFacts, deadLetterHeaders } from '../../core/dead-letter.js';
 import type { OutgoingMessage } from '../api.js';
 import { attributeFault, messageFault } from '../client/limits.js';
+import type { PubSubDelivery } from '../pubsub.delivery.js';
+
+/** On a replayed letter, the id of its original. */
+export const REPLAY_OF = 'x-replay-of';
+
+const OUR_ATTRIBUTES: readonly string[] = Object.values(DEAD_LETTER_HEADERS);
+const SERVICE_PREFIX = 'CloudPubSubDeadLetterSource';
+
+type Attribute = [key: string, value: string];
 
 /** An attribute that only the service may set, one that starts with `goog`, is kept under a prefix. */
-export function publishableAttributes(attributes: Readonly<Record<string, string>>): [string, string][] {
+function publishableAttributes(attributes: Readonly<Record<string, string>>): Attribute[] {
   return Object.entries(attributes).map(([key, value]) => [
     attributeFault(key, value) ? `x-original-${key}` : key,
     value,
@@ -12,11 +21,22 @@ export function publishableAttributes(attributes: Readonly<Record<string, string
 
 /** The letter for a message. Where the service's limits leave no room for all that we add, the reason gives way last. */
 export function deadLetterOf(original: Required<OutgoingMessage>, facts: DeadLetterFacts): OutgoingMessage {
-  const own = publishableAttributes(original.attributes);
-  const added = Object.entries(deadLetterHeaders(facts));
+  return withAttributes(original, publishableAttributes(original.attributes), Object.entries(deadLetterHeaders(facts)));
+}
+
+/** The message that a letter was made of, marked with its id. */
+export function originalOf({ id, body, headers, orderingKey }: PubSubDelivery): OutgoingMessage {
+  const own = publishableAttributes(headers).filter(
+    ([key]) => !OUR_ATTRIBUTES.includes(key) && !key.startsWith(SERVICE_PREFIX),
+  );
+  const originalId = headers[DEAD_LETTER_HEADERS.id] ?? id;
+  return withAttributes({ data: body, orderingKey }, own, [[REPLAY_OF, originalId]]);
+}
+
+/** With all of `own`, and as many of `added` as fit. */
+function withAttributes(message: OutgoingMessage, own: Attribute[], added: Attribute[]): OutgoingMessage {
   for (let count = added.length; ; count--) {
-    const attributes = Object.fromEntries([...own, ...added.slice(0, count)]) as Record<string, string>;
-    const letter = { ...original, attributes };
-    if (count === 0 || !messageFault(letter)) return letter;
+    const fitted = { ...message, attributes: Object.fromEntries([...own, ...added.slice(0, count)]) };
+    if (count === 0 || !messageFault(fitted)) return fitted;
   }
 }

@@ -1,4 +1,5 @@
 import type { Timer } from '../../core/clock.js';
+import type { ErrorCode } from '../../core/error-codes.js';
 import { formatDuration } from '../../core/duration.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
 import type { ApiError } from '../api.js';
@@ -153,7 +154,7 @@ export class Leases {
     this.changed();
   }
 
-  private lapse(lease: Lease, code: string, text: string): void {
+  private lapse(lease: Lease, code: ErrorCode, text: string): void {
     const error = new OutcomesError(code, text, { handler: lease.route.name });
     lease.renewAt = Infinity;
     this.context.host.report(error);

@@ -2,6 +2,7 @@ import { envelopePattern } from '../../core/codec.js';
 import { Message, type Settlement } from '../../core/message.js';
 import type { ReceivedMessage } from '../api.js';
 import { PubSubDelivery } from '../pubsub.delivery.js';
+import { REPLAY_OF } from './dead-letter.js';
 import type { Lease } from './lease.js';
 
 /** A dead-letter policy allows few attempts, which a short backoff would spend in seconds. */
@@ -68,7 +69,7 @@ class ReceivedDelivery extends PubSubDelivery {
   }
 
   get id(): string {
-    return this.#message.lease.id;
+    return this.#message.received.message.attributes[REPLAY_OF] || this.#message.lease.id;
   }
 
   get subscription(): string {
@@ -82,7 +83,11 @@ class ReceivedDelivery extends PubSubDelivery {
   }
 
   get headers(): Readonly<Record<string, string>> {
-    return this.#message.received.message.attributes;
+    const { attributes } = this.#message.received.message;
+    if (!Object.hasOwn(attributes, REPLAY_OF)) return attributes;
+    // A handler that passes its headers on must not give its id to a new message.
+    const { [REPLAY_OF]: _id, ...own } = attributes;
+    return own;
   }
 
   get orderingKey(): string | undefined {

@@ -142,7 +142,7 @@ export class Settlements implements MessageOwner {
     if (topic === undefined) return this.withoutTopic(message, reason);
     const letter = deadLetterOf(
       { data: delivery.body, attributes: delivery.headers, orderingKey: delivery.orderingKey ?? '' },
-      { reason, source: path, attempts: delivery.attempt, time: clock.now() },
+      { reason, source: path, attempts: delivery.attempt, time: clock.now(), id: delivery.id },
     );
     const confirmed = (): void => {
       host.deadLettered({ handler: route.name, delivery, reason, topic });

@@ -1,14 +1,12 @@
 import { type Clock, ClockScope, systemClock, type Timer } from '../../core/clock.js';
-import { DEAD_LETTER_HEADERS } from '../../core/dead-letter.js';
 import type { Duration } from '../../core/duration.js';
 import { ConfigurationError, OutcomesError } from '../../core/errors.js';
 import { type Message, NO_HISTORY } from '../../core/message.js';
 import { checkOptions, option, positiveDurationOption, textOption } from '../../core/options/schemas.js';
-import type { OutgoingMessage } from '../api.js';
 import { connectToGoogle } from '../client/google-api.js';
 import { resourceNameFault } from '../client/names.js';
 import type { PubSubRoute } from '../consumer/context.js';
-import { publishableAttributes } from '../consumer/dead-letter.js';
+import { originalOf } from '../consumer/dead-letter.js';
 import { PubSubDriver } from '../consumer/driver.js';
 import { checkHandlerOptions, checkPubSubOptions, type GoogleClientOptions } from '../options.js';
 import type { PubSubDelivery } from '../pubsub.delivery.js';
@@ -27,8 +25,6 @@ export interface ReplayOptions extends GoogleClientOptions {
 }
 
 const OWNER = 'replayDeadLetters';
-const OUR_ATTRIBUTES: readonly string[] = Object.values(DEAD_LETTER_HEADERS);
-const SERVICE_PREFIX = 'CloudPubSubDeadLetterSource';
 /** A letter that is newer than the replay is held to its end, so that it neither loops nor blocks older ones. */
 const HOLD = { action: 'retry', delay: 24 * 3_600_000, requested: true, history: NO_HISTORY } as const;
 const MOST_HELD = 1_000_000;
@@ -147,11 +143,4 @@ class Replay {
     if (problem) this.failure ??= new OutcomesError('REPLAY_FAILED', `Letters may remain: ${problem}`);
     this.end();
   }
-}
-
-function originalOf({ body, headers, orderingKey }: PubSubDelivery): OutgoingMessage {
-  const own = publishableAttributes(headers).filter(
-    ([key]) => !OUR_ATTRIBUTES.includes(key) && !key.startsWith(SERVICE_PREFIX),
-  );
-  return { data: body, attributes: Object.fromEntries(own), orderingKey };
 }

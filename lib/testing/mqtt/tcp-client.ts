@@ -2,7 +2,7 @@ import type { IConnectPacket, IPublishPacket, ISubscribePacket, Packet } from 'm
 import type { Socket } from 'node:net';
 import { disconnection, Reason } from '../../mqtt/connection/link-errors.js';
 import type { PacketLibrary } from '../../mqtt/connection/mqtt-js/libraries.js';
-import { createParser } from '../../mqtt/connection/mqtt-js/read-buffer.js';
+import { createParser } from '../../mqtt/connection/mqtt-js/internals.js';
 import { PROTOCOL_MAX_PACKET_SIZE } from '../../mqtt/connection/publish-rules.js';
 import type { LinkError } from '../../mqtt/link.js';
 import type { MemoryLink } from './memory-link.js';

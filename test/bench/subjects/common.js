@@ -1,11 +1,18 @@
 import 'reflect-metadata';
-import { Controller, Logger, Module, UseInterceptors, UsePipes } from '@nestjs/common';
+import { Controller, Logger, Module, UseInterceptors, UsePipes, ValidationPipe } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Ctx, EventPattern, Payload } from '@nestjs/microservices';
 
 Logger.overrideLogger(['error', 'warn']);
 
 export const job = JSON.parse(process.argv[2]);
+
+class Reading {}
+if (job.pipe) {
+  const { IsNumber, IsString } = await import('class-validator');
+  for (const [field, rule] of Object.entries({ kind: IsString, meter: IsString, kwh: IsNumber }))
+    rule()(Reading.prototype, field);
+}
 
 /** Returns a function to call for each message. After the warm-up it measures `count` of them, reports, and exits. */
 export function meter({ warmUp, count } = job) {
@@ -59,7 +66,10 @@ export function appModule(patterns, handle, imports = []) {
     Payload()(Handlers.prototype, key, 0);
     Ctx()(Handlers.prototype, key, 1);
     EventPattern(pattern)(Handlers.prototype, key, descriptor);
-    if (job.pipe) UsePipes({ transform: (value) => value })(Handlers.prototype, key, descriptor);
+    if (job.pipe) {
+      Reflect.defineMetadata('design:paramtypes', [Reading, Object], Handlers.prototype, key);
+      UsePipes(new ValidationPipe())(Handlers.prototype, key, descriptor);
+    }
     if (job.interceptor)
       UseInterceptors({ intercept: (_, next) => next.handle() })(Handlers.prototype, key, descriptor);
   });

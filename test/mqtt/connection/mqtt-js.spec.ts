@@ -1,11 +1,13 @@
+import { jest } from '@jest/globals';
 import fc from 'fast-check';
 import type { MqttClient } from 'mqtt';
 import packets, { type Packet } from 'mqtt-packet';
 import { once } from 'node:events';
-import { type AddressInfo, createServer, type Socket } from 'node:net';
+import net, { type AddressInfo, createServer, type Socket } from 'node:net';
 import type { ClientOptions } from '../../../lib/mqtt/connection/connection-options.js';
 import { connectWithMqttJs } from '../../../lib/mqtt/connection/mqtt-js-link.js';
-import { createParser, ReadBuffer } from '../../../lib/mqtt/connection/mqtt-js/read-buffer.js';
+import { createParser } from '../../../lib/mqtt/connection/mqtt-js/internals.js';
+import { ReadBuffer } from '../../../lib/mqtt/connection/mqtt-js/read-buffer.js';
 import { publishSize } from '../../../lib/mqtt/connection/publish-rules.js';
 import { until } from '../../support/wait.js';
 import { Peer } from './peer.js';
@@ -47,6 +49,15 @@ describe('mqtt.js', () => {
     await until(() => heard.length > 0);
     expect(peer.packets).toHaveLength(1);
     expect(heard.map(({ cmd }) => cmd)).toEqual(['publish']);
+  });
+
+  it("fails the connect where the socket has another 'data' listener, which could be taken for the client's", async () => {
+    const connect = net.createConnection;
+    const spy = jest
+      .spyOn(net, 'createConnection')
+      .mockImplementation(((options: never) => connect(options).on('data', () => undefined)) as never);
+    cleanUps.push(() => spy.mockRestore());
+    await expect(scripted([CONNACK, message(1)])).rejects.toThrow(/other than mqtt.js has a 'data' listener/);
   });
 
   it('answers the PUBREL of a QoS 2 message that it never saw', async () => {
@@ -139,6 +150,19 @@ describe('mqtt-packet', () => {
       expect(JSON.stringify(ours)).toBe(JSON.stringify(theirs));
     });
     fc.assert(same, { seed: 1, numRuns: 200 });
+  });
+
+  it('keeps its own buffer in a version that needs more of it than a ReadBuffer has', () => {
+    const parser = (options: object) => {
+      const stock: any = packets.parser(options);
+      const parse = stock.parse.bind(stock);
+      return Object.assign(stock, { parse: (bytes: Buffer) => (stock._list.indexOf(0), parse(bytes)) });
+    };
+    const heard: Packet[] = [];
+    createParser({ ...packets, parser } as never, V5)
+      .on('packet', (packet) => heard.push(packet))
+      .parse(packets.generate(message(1), V5));
+    expect(heard).toMatchObject([{ topic: 't' }]);
   });
 
   it('writes as many bytes as publishSize says', () => {

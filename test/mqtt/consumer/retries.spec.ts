@@ -39,6 +39,7 @@ describe('the copy of a retry', () => {
       expect(headersOf(dead[0])).toEqual({
         site: 'a',
         [RETRY_COUNT_HEADER]: '2',
+        [DEAD_LETTER_HEADERS.id]: service.seen[0].delivery.id,
         [DEAD_LETTER_HEADERS.reason]: 'maxAttempts (3) reached',
         [DEAD_LETTER_HEADERS.source]: 'meters/readings',
         [DEAD_LETTER_HEADERS.attempts]: '3',
@@ -80,7 +81,7 @@ describe('the copy of a retry', () => {
       });
       for (const topic of ['t/error', 't/filter/x', 't/command']) await scene.publish(topic, 1);
       await scene.publish('t/expiring', 1, { properties: { messageExpiryInterval: 2 } });
-      await until(() => service.seen.length === 8);
+      await until(() => service.seen.length === 7 && service.letters.length === 1);
       await scene.publish('t/end', 1);
       await until(() => heard.at(-1)?.topic === 't/end');
 

@@ -4,6 +4,7 @@ import { safeText } from '../../../core/safe-text.js';
 import type { BrokerFeatures, LinkError } from '../../link.js';
 import { disconnection, refusal } from '../link-errors.js';
 import { PROTOCOL_MAX_PACKET_SIZE } from '../publish-rules.js';
+import { isConnackTimeout } from './internals.js';
 import type { MqttLibraries } from './libraries.js';
 
 export interface Reply {
@@ -49,7 +50,7 @@ export function connectFailure(error: Error | undefined, options: IClientOptions
     const fix = `check the scheme and port in url${options.protocolVersion === 5 ? `; ${OLD_BROKER}` : ''}`;
     return disconnection(`it closed the connection without an answer; ${fix}`);
   }
-  if (error.message === 'connack timeout') {
+  if (isConnackTimeout(error)) {
     return disconnection(`it gave no answer within connectTimeout (${options.connectTimeout} ms)`);
   }
   const { code } = error as { code?: unknown };

@@ -1,6 +1,3 @@
-import type { Parser } from 'mqtt-packet';
-import type { PacketLibrary } from './libraries.js';
-
 const EMPTY: Buffer = Buffer.alloc(0);
 
 /**
@@ -63,11 +60,4 @@ export class ReadBuffer {
     }
     return this.start;
   }
-}
-
-/** mqtt-packet's parser on a `ReadBuffer`. A version that keeps its bytes under another name works as it is. */
-export function createParser(packets: PacketLibrary, options?: { protocolVersion?: number }): Parser {
-  const parser = packets.parser(options);
-  if ('_list' in parser) parser._list = new ReadBuffer();
-  return parser;
 }

@@ -2,8 +2,8 @@ import type { IDisconnectPacket, MqttClient, Packet } from 'mqtt';
 import type { Duplex } from 'node:stream';
 import type { InboundPacket, LinkError } from '../../link.js';
 import { disconnection, Reason } from '../link-errors.js';
+import { createParser, refusedPacketOf, takeOverKeepAlive, takeOverReading } from './internals.js';
 import type { PacketLibrary } from './libraries.js';
-import { createParser } from './read-buffer.js';
 
 type Written = (error: LinkError | undefined) => void;
 
@@ -13,7 +13,6 @@ const PUBREC = 0x5002_0000;
 
 /** The socket of an mqtt.js client, read and written with mqtt.js's own packet library, without the client between. */
 export class Wire {
-  private readonly stream: Duplex;
   private readonly clientReader: (chunk: Buffer) => void;
   private readonly format: { protocolVersion?: number };
   private readonly qos2Ids = new Set<number>();
@@ -23,11 +22,11 @@ export class Wire {
   private heardSincePing = false;
 
   constructor(
-    private readonly client: MqttClient,
+    client: MqttClient,
+    private readonly stream: Duplex,
     private readonly packets: PacketLibrary,
     receive: (packet: Packet) => void,
   ) {
-    const stream = (this.stream = client.stream as Duplex);
     this.format = { protocolVersion: client.options.protocolVersion };
     // With Nagle's algorithm, a PUBACK or a publish can wait 40 ms for the broker's delayed ACK.
     (stream as { setNoDelay?(): void }).setNoDelay?.();
@@ -37,19 +36,25 @@ export class Wire {
     parser.on('error', (error: Error) => {
       // Over its message_size_limit, Mosquitto answers with a code that a PUBACK may not have. Passing that on fails
       // the one message, which would otherwise be sent again and end every new link.
-      const { packet } = parser as unknown as { packet: Packet };
-      if ((packet.cmd === 'puback' || packet.cmd === 'pubrec') && packet.reasonCode === Reason.packetTooLarge)
+      const packet = refusedPacketOf(parser);
+      if ((packet?.cmd === 'puback' || packet?.cmd === 'pubrec') && packet.reasonCode === Reason.packetTooLarge)
         receive(packet);
       stream.destroy(new Error(`what came is not valid MQTT (${error.message})`));
     });
-    [this.clientReader] = stream.listeners('data') as ((chunk: Buffer) => void)[];
-    stream.off('data', this.clientReader).on('data', (chunk: Buffer) => {
+    this.clientReader = takeOverReading(stream, (chunk) => {
       this.heardSincePing = true;
       if (!stream.destroyed) parser.parse(chunk);
     });
     // The client's pipe resumes the socket whenever it has drained.
     stream.on('resume', () => this.isPaused && stream.pause());
-    this.keepAliveWhileBusy();
+    takeOverKeepAlive(client, {
+      mayPing: () => {
+        this.heardSincePing = false;
+        return this.isOpen;
+      },
+      // A PINGRESP that is unread, or queued behind a backlog, is no sign of a dead broker.
+      isAlive: () => this.isPaused || this.heardSincePing,
+    });
   }
 
   get isOpen(): boolean {
@@ -119,24 +124,5 @@ export class Wire {
     };
     if (!this.isOpen) return finish(true);
     this.stream.write(unwritten.length === 1 ? unwritten[0] : Buffer.concat(unwritten), finish);
-  }
-
-  /** A PINGRESP that is unread, or queued behind a backlog, is no sign of a dead broker. */
-  private keepAliveWhileBusy(): void {
-    const { client } = this;
-    const sendPing = client.sendPing.bind(client);
-    const giveUp = client.onKeepaliveTimeout.bind(client);
-    client.sendPing = () => {
-      this.heardSincePing = false;
-      if (this.isOpen) sendPing();
-    };
-    client.onKeepaliveTimeout = () => {
-      if (!this.isPaused && !this.heardSincePing) {
-        client.emit('error', new Error('the broker did not answer a ping in time'));
-        return giveUp();
-      }
-      client.sendPing();
-      client.reschedulePing(true);
-    };
   }
 }

@@ -9,7 +9,7 @@ const service = await Service.create(
     'meters/readings': (id: number, { attempt }) => {
       process.send?.({ id, attempt, at: Date.now() });
       if (behaviour === 'hang') return new Promise(() => undefined);
-      return behaviour === 'retry' && attempt === 1 ? HandlerOutcome.retryAfter(delay) : HandlerOutcome.ack();
+      return behaviour === 'retry' && attempt === 1 ? HandlerOutcome.retryAfter(Number(delay)) : HandlerOutcome.ack();
     },
   },
 );

@@ -1,0 +1,54 @@
+import { HandlerOutcome } from 'nestjs-outcomes';
+import { StoreOperations } from 'nestjs-outcomes/mqtt';
+import { sleep, until } from '../../support/wait.js';
+import { onMosquitto, type Scene } from './support/scene.js';
+
+async function openShelf(scene: Scene) {
+  const operations = await StoreOperations.open({ url: scene.url, service: 'svc' });
+  scene.defer(() => operations.close());
+  return operations;
+}
+
+const expiring = (seconds: number) => ({ properties: { messageExpiryInterval: seconds } });
+
+onMosquitto(
+  'a dead letter that only a dashboard hears is on the shelf, and keeps its id in a replay',
+  async (scene) => {
+    const dashboard = await scene.listen('dead/#');
+    const service = await scene.service({ t: [() => HandlerOutcome.deadLetter('no'), { deadLetterTopic: 'dead/t' }] });
+    await scene.publish('t', 1);
+    await until(() => service.letters.length === 1 && dashboard.length === 1);
+    expect(service.letters[0].topic).toBe('dead/t');
+    const shelf = await openShelf(scene);
+    expect(await shelf.deadLetters()).toMatchObject([{ handler: 't', reason: 'no' }]);
+
+    await shelf.replay('all');
+    await until(() => service.seen.length === 2);
+    expect(service.seen[1].delivery.id).toBe(service.seen[0].delivery.id);
+  },
+);
+
+onMosquitto('a retry past its expiry is a dead letter, which an operator can still replay', async (scene) => {
+  const service = await scene.service({
+    unlock: (_, { expiresAt }) => expiresAt && HandlerOutcome.retryAfter('2500ms'),
+  });
+  await scene.publish('unlock', 1, expiring(2));
+  await until(() => service.letters.length === 1);
+  const [{ delivery, at }] = service.seen;
+  expect(service.seen).toHaveLength(1);
+  expect(delivery.expiresAt!.getTime() - at).toBeGreaterThan(500);
+  expect(service.letters[0].reason).toBe(`it expired at ${delivery.expiresAt!.toISOString()}`);
+
+  await (await openShelf(scene)).replay('all');
+  await until(() => service.seen.length === 2);
+  expect(service.seen[1].delivery.expiresAt).toBeUndefined();
+});
+
+onMosquitto('a message that expires while it waits for a slot does not run', async (scene) => {
+  const service = await scene.service({ t: [(n) => n === 1 && sleep(2500), { concurrency: 1 }] });
+  await scene.publish('t', 1);
+  await scene.publish('t', 2, expiring(2));
+  await scene.publish('t', 3, expiring(60));
+  await until(() => service.seen.length === 2 && service.letters.length === 1);
+  expect(service.payloads()).toEqual([1, 3]);
+});

@@ -1,0 +1,184 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { RpcException } from '@nestjs/microservices';
+import { HandlerOutcome } from 'nestjs-outcomes';
+import { MqttServer } from 'nestjs-outcomes/mqtt';
+import {
+  catchError,
+  concat,
+  EMPTY,
+  finalize,
+  firstValueFrom,
+  from,
+  interval,
+  lastValueFrom,
+  map,
+  NEVER,
+  of,
+  retry,
+  throwError,
+  timeout,
+} from 'rxjs';
+import { sleep, until } from '../support/wait.js';
+import { startEnhanced } from './support.js';
+
+const timing = (next: any) => next.handle().pipe(timeout(20));
+const swallowing = (next: any) => next.handle().pipe(catchError(() => EMPTY));
+const failingCommit = (next: any) =>
+  concat(
+    next.handle(),
+    throwError(() => new Error('commit failed')),
+  );
+const failing = () => Promise.reject(new Error('handler failed'));
+
+describe('a timeout interceptor', () => {
+  it('aborts the signal, and leaves the slot taken until the handler ends', async () => {
+    const events: string[] = [];
+    const { app } = await startEnhanced(
+      async (n, { signal }) => {
+        events.push(`start ${n}`);
+        await sleep(100);
+        events.push(`end ${n}, ${signal.reason.name}`);
+      },
+      { interceptors: [timing], options: { concurrency: 1 } },
+    );
+    await Promise.all([1, 2].map((n) => app.mqtt.publish('jobs', n)));
+    expect(events).toEqual(['start 1', 'end 1, TimeoutError', 'start 2', 'end 2, TimeoutError']);
+  });
+
+  it('leaves shutdown waiting for the handler', async () => {
+    let [signal, hasEnded] = [undefined as AbortSignal | undefined, false];
+    const { app } = await startEnhanced(
+      (_, delivery) => (({ signal } = delivery), sleep(200).then(() => (hasEnded = true))),
+      {
+        interceptors: [timing],
+      },
+    );
+    await app.mqtt.publish('jobs', 1, { wait: false });
+    await until(() => signal?.aborted);
+    await app.get(MqttServer).close();
+    expect(hasEnded).toBe(true);
+  });
+
+  it('keeps a call that a queue still holds from reaching the handler', async () => {
+    let [calls, release] = [0, () => {}];
+    const turn = new Promise<void>((resolve) => (release = resolve));
+    const queueing = (next: any) => from(turn.then(() => lastValueFrom(next.handle())).catch(() => undefined));
+    const { send } = await startEnhanced(() => calls++, { interceptors: [timing, queueing] });
+    expect(await send()).toMatchObject({ kind: 'retry', error: 'Timeout has occurred' });
+    release();
+    await sleep(20);
+    expect(calls).toBe(0);
+  });
+
+  it("unsubscribes from a handler's Observable", async () => {
+    const events: unknown[] = [];
+    const { send } = await startEnhanced(
+      (_, { signal }) => (events.push(signal), NEVER.pipe(finalize(() => events.push('ended')))),
+      {
+        interceptors: [timing],
+      },
+    );
+    expect(await send()).toMatchObject({ kind: 'retry' });
+    expect(events).toEqual([expect.objectContaining({ aborted: true }), 'ended']);
+  });
+
+  it.each([
+    ['an outcome', HandlerOutcome.drop(), { kind: 'drop' }],
+    ['another value', null, { kind: 'retry', error: expect.stringMatching(/stopped waiting.*must emit one/) }],
+  ])('that falls back on %s', async (_, fallback, end) => {
+    const falling = (next: any) => next.handle().pipe(timeout({ first: 20, with: () => of(fallback) }));
+    // As a handler that checks its signal does, it returns with its work undone.
+    const { send } = await startEnhanced(() => sleep(60), { interceptors: [falling] });
+    expect(await send()).toMatchObject(end);
+  });
+});
+
+describe('an interceptor', () => {
+  it.each([
+    ["the handler's error", failing, [swallowing], 'handler failed'],
+    ['a failed commit', () => HandlerOutcome.ack(), [swallowing, failingCommit], 'commit failed'],
+  ])('makes no ack by swallowing %s', async (_, handle, interceptors, error) => {
+    const { send } = await startEnhanced(handle, { interceptors });
+    expect(await send()).toMatchObject({ kind: 'retry', error });
+  });
+
+  it('gives an outcome through a wrapper further out', async () => {
+    const wrapping = (next: any) => next.handle().pipe(map((data) => ({ data })));
+    const deciding = (next: any) => next.handle().pipe(map(() => HandlerOutcome.deadLetter('decided')));
+    const { send } = await startEnhanced(() => undefined, { interceptors: [wrapping, deciding] });
+    expect(await send()).toMatchObject({ kind: 'deadLetter', reason: 'decided' });
+  });
+
+  it('can retry a failed commit', async () => {
+    let commits = 0;
+    const flaky = (next: any) => (++commits === 1 ? failingCommit(next) : next.handle());
+    const { send } = await startEnhanced(() => undefined, {
+      interceptors: [(next) => next.handle().pipe(retry(1)), flaky],
+    });
+    expect(await send()).toMatchObject({ kind: 'ack' });
+  });
+
+  it.each([
+    ['that has one value', () => from(Promise.resolve(1)), 'ack'],
+    ['that has more to do', () => interval(1), 'retry'],
+  ])('that takes the first value of an Observable %s', async (_, handle, kind) => {
+    const { send } = await startEnhanced(handle, { interceptors: [(next) => firstValueFrom(next.handle()).then(of)] });
+    expect(await send()).toMatchObject({ kind });
+  });
+
+  it('sees a returned outcome as a value, and a thrown one or a mistake as an error, so a transaction can roll back', async () => {
+    const ends: string[] = [];
+    const transaction = (next: any) => {
+      const result = lastValueFrom(next.handle());
+      result.then(
+        () => ends.push('commit'),
+        () => ends.push('rollback'),
+      );
+      return from(result);
+    };
+    const later = HandlerOutcome.retryAfter('1m');
+    const results = [() => later, () => Promise.reject(later), () => HandlerOutcome.retry];
+    const { send } = await startEnhanced((index) => results[index](), { interceptors: [transaction] });
+    for (const index of results.keys()) expect(await send(index)).toMatchObject({ kind: 'retry' });
+    expect(ends).toEqual(['commit', 'rollback', 'rollback']);
+  });
+});
+
+it.each([
+  ['a bare outcome', () => HandlerOutcome.drop(), 'drop'],
+  ['a promise of an Observable', async () => of(HandlerOutcome.drop()), 'drop'],
+  ['a thrown outcome', () => throwError(() => new RpcException(HandlerOutcome.drop())), 'drop'],
+  ['nothing at all', () => EMPTY, 'retry'],
+  ['its own crash', (error: any) => error.response.status(500), 'retry'],
+])('takes from a filter %s', async (_, filter, kind) => {
+  for (const interceptors of [[], [(next: any) => next.handle()]]) {
+    const { send } = await startEnhanced(failing, { filter, interceptors });
+    expect(await send()).toMatchObject({ kind, error: kind === 'retry' ? 'handler failed' : undefined });
+  }
+});
+
+it("lets no message inherit what another's guard has entered", async () => {
+  const storage = new AsyncLocalStorage();
+  const inherited: unknown[] = [];
+  const guard = {
+    canActivate(context: any) {
+      inherited.push(storage.getStore());
+      storage.enterWith(context.getArgByIndex(0));
+      return true;
+    },
+  };
+  const { app } = await startEnhanced(() => sleep(5), { guards: [guard], options: { concurrency: 2 } });
+  await Promise.all([1, 2, 3, 4].map((n) => app.mqtt.publish('jobs', n)));
+  expect(inherited).toEqual([undefined, undefined, undefined, undefined]);
+});
+
+describe('processing hooks', () => {
+  it('count as part of the pipeline', async () => {
+    const { app, send } = await startEnhanced(() => undefined);
+    app.get(MqttServer).setOnProcessingStartHook((async (_: unknown, __: unknown, done: () => Promise<void>) => {
+      await done();
+      throw new Error('commit failed');
+    }) as never);
+    expect(await send()).toMatchObject({ kind: 'retry', error: 'commit failed' });
+  });
+});
