@@ -52,7 +52,8 @@ function quoteUnsafeIntegers(text: string): string {
   let isInString = false;
   return text.replace(STRING_MARK_OR_NUMBER, (token) => {
     if (token === '"') isInString = !isInString;
-    return !isInString && /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${token}"` : token;
+    const digits = isInString ? undefined : /^(-?\d+)(?:\.0+)?$/.exec(token)?.[1];
+    return digits === undefined || Number.isSafeInteger(Number(digits)) ? token : `"${digits}"`;
   });
 }
 

@@ -53,13 +53,25 @@ export abstract class Message<D extends Delivery = Delivery> {
   defaultBackoff = 1000;
 
   private controller: AbortController | undefined = undefined;
+  private isAborted = false;
 
   get signal(): AbortSignal {
     return (this.controller ??= new AbortController()).signal;
   }
 
+  /** Aborts the signal for good. */
   abort(reason: unknown): void {
+    this.isAborted = true;
+    this.interrupt(reason);
+  }
+
+  /** Aborts the signal of one call of the handler. */
+  interrupt(reason: unknown): void {
     (this.controller ??= new AbortController()).abort(reason);
+  }
+
+  resume(): void {
+    if (!this.isAborted) this.controller = undefined;
   }
 
   /** Asked when its turn has come. False means that the driver has taken it back. */

@@ -4,7 +4,7 @@ import { type Duration, toMilliseconds } from './duration.js';
 const BRAND = Symbol.for('nestjs-outcomes.outcome');
 
 interface Outcome<Kind, Delay, Reason> {
-  /** For the compiler alone, which must refuse a look-alike: returning one would be an ack. */
+  /** For the compiler alone, which must refuse a look-alike. */
   readonly '~madeByHandlerOutcome': never;
   readonly kind: Kind;
   /** For a retry, the milliseconds to wait. */

@@ -31,6 +31,14 @@ export interface ModuleSettings {
   readonly codec: Partial<Codec>;
 }
 
+const ID_PREFIX = 'nestjs-outcomes.transport.';
+
 export function transportId(label: string): symbol {
-  return Symbol.for(`nestjs-outcomes.transport.${label}`);
+  return Symbol.for(ID_PREFIX + label);
+}
+
+/** The `label` of the transport that has this id, if it is one of ours. */
+export function transportLabel(id: unknown): string | undefined {
+  const key = typeof id === 'symbol' ? Symbol.keyFor(id) : undefined;
+  return key?.startsWith(ID_PREFIX) ? key.slice(ID_PREFIX.length) : undefined;
 }

@@ -38,7 +38,7 @@ export class MqttDelivery extends MqttContext implements Delivery {
     this.body = packet.payload;
   }
 
-  /** The same in every retry and replay. MQTT has no id, so the broker's own redelivery after a crash gets a new one. */
+  /** The same in every retry and replay. MQTT has no id, so one that the broker itself sends again gets a new one. */
   get id(): string {
     return this.#source.id;
   }

@@ -4,7 +4,7 @@ import { outcomesAppOf } from './outcomes-app.js';
 
 /**
  * Connects each server that has handlers to a hybrid app, for `app.startAllMicroservices()` to start. The handlers get
- * the global pipes, guards, interceptors and filters that the app has by then. A server with none starts when
+ * the global pipes, guards, interceptors and filters that the app has once it has started. A server with none starts when
  * `subscribe` gives it one.
  */
 export function connectTransports(app: INestApplication): INestMicroservice[] {

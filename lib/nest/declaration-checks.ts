@@ -13,7 +13,8 @@ export function checkDeclarations(discovery: DiscoveryService): void {
     const prototype = controller.prototype as object;
     const [onStatic] = declarationsOf(controller);
     if (onStatic) fail(controller, onStatic, 'is on a static method, which Nest never calls. Remove `static`.');
-    const declarations = declarationsOf(prototype);
+    // A mixin helper copies `constructor` along with the methods.
+    const declarations = [...declarationsOf(prototype.constructor.prototype as object), ...declarationsOf(prototype)];
     for (const declaration of declarations) onControllers.add(declaration);
     // A subclass's decorator takes the place of its parent's.
     for (const declaration of new Map(declarations.map((each) => [each.key, each])).values()) {
@@ -30,15 +31,16 @@ export function checkDeclarations(discovery: DiscoveryService): void {
   }
 }
 
-function faultOf({ patterns, replacesAnother }: Declaration, method: unknown): string | undefined {
+function faultOf({ owner, key, extras, replacesAnother }: Declaration, method: unknown): string | undefined {
   const metadata = patternMetadataOf(method);
   if (!metadata) {
     return (
       'is lost, as a decorator above it, a spy or a subclass has replaced the method. ' +
-      'Put it above the other decorators, spy on the instance, or repeat it in the subclass.'
+      'Put it above the other decorators, spy on the instance before the app starts, or repeat it in the subclass.'
     );
   }
-  if (!replacesAnother && metadata.patterns === patterns) return undefined;
+  const isOverridden = Reflect.get(owner, key) !== method;
+  if (isOverridden || (!replacesAnother && metadata.extras === extras)) return undefined;
   return 'is stacked with another pattern decorator, and only the top one would be served. Give each its own method.';
 }
 

@@ -1,5 +1,5 @@
 import { EventPattern } from '@nestjs/microservices';
-import type { Pattern } from '../core/pattern.js';
+import { type Pattern, patternText } from '../core/pattern.js';
 import { patternMetadataOf } from './internals.js';
 
 // Registered, so that the ESM and CommonJS copies of this package know each other's decorators.
@@ -10,8 +10,12 @@ export interface Declaration {
   /** As in `@MqttEvent`. */
   readonly decorator: string;
   readonly key: string | symbol;
-  /** Nest's record of it, which a later pattern decorator on the method replaces. */
-  readonly patterns: unknown;
+  /** The prototype that it was written on. */
+  readonly owner: object;
+  /** Its transport and pattern. */
+  readonly address: string;
+  /** Nest's record of its options, which a later pattern decorator on the method replaces. */
+  readonly extras: unknown;
   readonly replacesAnother: boolean;
 }
 
@@ -21,19 +25,29 @@ export function eventDecorator(
   pattern: Pattern,
   options: object = {},
 ): MethodDecorator {
-  return (target, key, descriptor) => {
-    const own = (Reflect.getOwnMetadata(DECLARATIONS, target) ?? []) as Declaration[];
-    const replacesAnother = own.some((other) => other.key === key) || patternMetadataOf(descriptor.value) !== undefined;
-    EventPattern<Pattern>(pattern, transport.id, options)(target, key, descriptor);
-    const patterns = patternMetadataOf(descriptor.value)?.patterns;
-    const declaration: Declaration = { decorator: `@${transport.label}Event`, key, patterns, replacesAnother };
-    Reflect.defineMetadata(DECLARATIONS, [...own, declaration], target);
+  return (owner, key, descriptor) => {
+    const own = ownDeclarationsOf(owner);
+    const before = addressOf(descriptor.value) ?? own.findLast((other) => other.key === key)?.address;
+    EventPattern<Pattern>(pattern, transport.id, options)(owner, key, descriptor);
+    const address = addressOf(descriptor.value) as string;
+    const extras = patternMetadataOf(descriptor.value)?.extras;
+    const replacesAnother = before !== undefined && before !== address;
+    const declaration = { decorator: `@${transport.label}Event`, key, owner, address, extras, replacesAnother };
+    Reflect.defineMetadata(DECLARATIONS, [...own, declaration], owner);
   };
+}
+
+function addressOf(method: unknown): string | undefined {
+  const metadata = patternMetadataOf(method);
+  return metadata && `${String(metadata.transport as symbol)} ${metadata.patterns.map(patternText).join()}`;
+}
+
+function ownDeclarationsOf(owner: object): Declaration[] {
+  return (Reflect.getOwnMetadata(DECLARATIONS, owner) ?? []) as Declaration[];
 }
 
 /** Those of a prototype and its ancestors, the oldest first. For a static method they are on the class. */
 export function declarationsOf(target: object | null): Declaration[] {
   if (!target) return [];
-  const own = (Reflect.getOwnMetadata(DECLARATIONS, target) ?? []) as Declaration[];
-  return [...declarationsOf(Object.getPrototypeOf(target) as object | null), ...own];
+  return [...declarationsOf(Object.getPrototypeOf(target) as object | null), ...ownDeclarationsOf(target)];
 }

@@ -1,5 +1,6 @@
 import { Transport } from '@nestjs/microservices';
 import { ConfigurationError } from '../core/errors.js';
+import { transportLabel } from '../core/transport.js';
 import type { HandlerSource } from './handler-catalog.js';
 import { filledParameters, type Method } from './internals.js';
 
@@ -82,8 +83,13 @@ function absentTransport(
   servers: readonly ServerIdentity[],
   connected: readonly unknown[],
 ): string | undefined {
+  if (!isEvent || connected.includes(transport)) return undefined;
+  const label = transportLabel(transport);
+  if (label !== undefined && !servers.some(({ transportId }) => transportId === transport)) {
+    return `nothing serves it, as the app does not import ${label}Module.`;
+  }
   const ours = servers.find(({ replaces }) => replaces !== undefined && replaces === transport);
-  if (!ours || !isEvent || connected.includes(transport)) return undefined;
+  if (!ours) return undefined;
   return (
     `it names Transport.${Transport[transport as Transport]}, which is Nest's own transport, and the app has no such ` +
     `server. To have ${ours.label} serve it, use that transport's typed decorator.`

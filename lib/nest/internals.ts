@@ -84,36 +84,46 @@ interface PipelineBuilder {
   setupListeners(this: PipelineBuilder, container: unknown, server: object): void;
 }
 
-const hooksByServer = new WeakMap<object, PipelineHooks>();
+/** On the server and not in a WeakMap, since an instrumented app gives Nest a proxy of it. */
+const HOOKING = Symbol('hooking');
+type Hooked = { [HOOKING]?: Hooking } | undefined;
+
+export interface Hooking {
+  readonly hooks: PipelineHooks;
+  /** For `addHandler`: whether the callback that it is given has the hooks. */
+  isRegistering: boolean;
+}
+
+/** Nest 12's pre-request hooks stand between the interceptors and the filters. */
+export const HAS_PRE_REQUEST_HOOKS = 'getGlobalPreRequestHooks' in ApplicationConfig.prototype;
+
 const hookedCreators = new WeakSet<ContextCreator>();
 let isInstalled = false;
-let registering: object | undefined;
 
 /** Puts `hooks` into the pipelines that Nest builds for `server`, and no others. */
-export function hookPipelinesOf(server: object, hooks: PipelineHooks): void {
-  hooksByServer.set(server, hooks);
-  if (isInstalled) return;
+export function hookPipelinesOf(server: object, hooks: PipelineHooks): Readonly<Hooking> {
+  const hooking: Hooking = { hooks, isRegistering: false };
+  Object.assign(server, { [HOOKING]: hooking });
+  if (!isInstalled) install();
+  return hooking;
+}
+
+function install(): void {
   const builder = MicroservicesModule.prototype as unknown as PipelineBuilder;
   requireMethods(NEST, builder, 'setupListeners', 'register');
   const { setupListeners } = builder; // oxlint-disable-line typescript/unbound-method
   builder.setupListeners = function (...args) {
-    const [, target] = args;
-    const wanted = hooksByServer.get(target);
-    if (!wanted) return setupListeners.apply(this, args);
-    hookedCreator(this, wanted);
-    registering = target;
+    const hooking = (args[1] as Hooked)?.[HOOKING];
+    if (!hooking) return setupListeners.apply(this, args);
+    hookedCreator(this, hooking.hooks);
+    hooking.isRegistering = true;
     try {
       setupListeners.apply(this, args);
     } finally {
-      registering = undefined;
+      hooking.isRegistering = false;
     }
   };
   isInstalled = true;
-}
-
-/** For `addHandler`: whether the callback that it is given has the hooks. */
-export function isGettingHookedHandlers(server: object): boolean {
-  return registering === server;
 }
 
 /** A method's pipeline, built as for a server but with none of the app's global enhancers. */

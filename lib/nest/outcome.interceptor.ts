@@ -11,14 +11,20 @@ import { resultOf } from './context-result.js';
 export class OutcomeInterceptor implements NestInterceptor {
   private depth: number | undefined;
 
+  /** @internal */
+  static at(depth: number): OutcomeInterceptor {
+    const interceptor = new OutcomeInterceptor();
+    interceptor.depth = depth;
+    return interceptor;
+  }
+
   /**
    * `outer` with one of ours inside it. They share a level of Nest's chain, since on Nest 11 each level costs more than
    * all else that a message does.
    * @internal
    */
   static inside(outer: NestInterceptor, depth: number): NestInterceptor {
-    const inner = new OutcomeInterceptor();
-    inner.depth = depth;
+    const inner = OutcomeInterceptor.at(depth);
     return { intercept: (context, next) => outer.intercept(context, { handle: () => inner.intercept(context, next) }) };
   }
 

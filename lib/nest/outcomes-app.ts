@@ -34,7 +34,7 @@ export interface ModuleContext {
 export class OutcomesApp {
   readonly servers: AppServer[] = [];
   isBootstrapped = false;
-  private readonly onDemand = new Set<AppServer>();
+  private readonly onDemand = new Set<string>();
 
   constructor(
     readonly runtime: Runtime,
@@ -67,12 +67,12 @@ export class OutcomesApp {
   }
 
   startOnDemand(server: AppServer): void {
-    this.onDemand.add(server);
+    this.onDemand.add(server.label);
   }
 
   /** Whether a server that has got a handler should start itself now. */
   mayStart(server: AppServer): boolean {
-    return this.isBootstrapped && this.onDemand.has(server);
+    return this.isBootstrapped && this.onDemand.has(server.label);
   }
 
   async bootstrap(): Promise<void> {

@@ -4,17 +4,16 @@ import { catchError, defer, EMPTY, isObservable, mergeMap, type Observable, of }
 import type { Invocation } from '../core/dispatch/invocation.js';
 import { verdictOfError } from '../core/dispatch/verdict.js';
 import { attachResult, resultOf } from './context-result.js';
-import type { PipelineHooks } from './internals.js';
+import { HAS_PRE_REQUEST_HOOKS, type PipelineHooks } from './internals.js';
 import { OutcomeInterceptor } from './outcome.interceptor.js';
 
 /** Calls a handler through the callback that Nest has built with `pipelineHooks`. */
-export function throughPipeline(
+export function callPipeline(
   callback: MessageHandler,
-): (invocation: Pick<Invocation, 'payload' | 'context' | 'result'>) => unknown {
-  return ({ payload, context, result }) => {
-    attachResult(context, result);
-    return callback(payload, context);
-  };
+  { payload, context, result }: Pick<Invocation, 'payload' | 'context' | 'result'>,
+): unknown {
+  attachResult(context, result);
+  return callback(payload, context);
 }
 
 const watchedChains = new WeakMap<NestInterceptor[], NestInterceptor[]>();
@@ -25,7 +24,8 @@ export const pipelineHooks: PipelineHooks = {
     if (found.length === 0) return found;
     let chain = watchedChains.get(found);
     if (!chain) {
-      chain = found.map((interceptor, index) => OutcomeInterceptor.inside(interceptor, index + 1));
+      chain = found.map((interceptor, index) => OutcomeInterceptor.inside(interceptor, index + 2));
+      if (HAS_PRE_REQUEST_HOOKS) chain.unshift(OutcomeInterceptor.at(1));
       watchedChains.set(found, chain);
     }
     return chain;

@@ -14,9 +14,9 @@ import type { HandlerSettings } from '../core/options/handler-options.js';
 import { HandlerTable } from '../core/options/handler-table.js';
 import type { ServerHealth } from '../core/health.js';
 import type { AppServer, ModuleContext } from './outcomes-app.js';
-import { hookPipelinesOf, isGettingHookedHandlers } from './internals.js';
+import { hookPipelinesOf } from './internals.js';
 import { provePipeline } from './pipeline-proof.js';
-import { pipelineHooks, throughPipeline } from './pipeline.js';
+import { callPipeline, pipelineHooks } from './pipeline.js';
 import { type ProcessingHooks, withProcessingHooks } from './processing-hooks.js';
 import { type Pattern, patternText } from '../core/pattern.js';
 import { Reporter } from '../core/reporter.js';
@@ -50,12 +50,16 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   private readonly reporter: Reporter<D>;
   private readonly table: HandlerTable<Settings>;
   private readonly hooks: ProcessingHooks = {};
+  private readonly hooking = hookPipelinesOf(this, pipelineHooks);
   /** `addHandler` cannot fail start-up in good order, so `listen` does. */
   private fault: unknown;
   private session: Session<Settings, D> | undefined;
   private isListening = false;
   private reminder: Timer | undefined;
   private registerHandlers: (() => void) | undefined;
+  /** What Nest has built for each decorated handler, by its name. */
+  private readonly callbacks = new Map<unknown, MessageHandler>();
+  private hasRegistered = false;
 
   /** `options` are as the user gave them, and `moduleSettings` is the result of checking them. */
   protected constructor(
@@ -72,7 +76,6 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     this.runtime = context?.app.runtime ?? systemRuntime;
     this.reporter = new Reporter(this.label, this.runtime.clock);
     this.table = new HandlerTable(transport, options, moduleSettings.handlers);
-    hookPipelinesOf(this, pipelineHooks);
     context?.app.enlist(this);
   }
 
@@ -121,12 +124,16 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     const text = patternText(pattern);
     if (!isEvent) {
       const warning = `@MessagePattern '${text}' is not served here: this transport carries events only.`;
-      return this.reporter.log('warn', `request ${text}`, warning);
+      return this.hasRegistered ? undefined : this.reporter.log('warn', `request ${text}`, warning);
     }
     if ((extras as { connection?: unknown }).connection !== this.connection) return;
+    const name = (extras as { name?: unknown }).name ?? text;
+    this.callbacks.set(name, callback);
+    if (this.hasRegistered) return;
     try {
-      if (!isGettingHookedHandlers(this)) throw new ConfigurationError(NOT_FROM_NEST, text);
-      this.table.add(text, { ...extras }, withProcessingHooks(throughPipeline(callback), this.hooks));
+      if (!this.hooking.isRegistering) throw new ConfigurationError(NOT_FROM_NEST, text);
+      const invoke: Invoke = (invocation) => callPipeline(this.callbacks.get(name) as MessageHandler, invocation);
+      this.table.add(text, { ...extras }, withProcessingHooks(invoke, this.hooks));
     } catch (error) {
       this.fault ??= error;
     }
@@ -166,6 +173,8 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     if (!this.isListening && this.hasHandlers && this.context?.app.mayStart(this)) return this.start();
     if (!session || !this.isListening) return this.remindToStart();
     await session.whenOpen();
+    // Again, for the global enhancers that main.ts has added between starting the microservices and the app.
+    this.registerHandlers?.();
     this.table.checkOverrides();
     await loadTelemetry();
     const { clock, observer } = this.runtime;
@@ -205,7 +214,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     if (this.isListening) return this.session?.whenOpen();
     this.context?.app.checkHandlers(this);
     this.registerHandlers?.();
-    this.registerHandlers = undefined;
+    this.hasRegistered = this.registerHandlers !== undefined;
     if (this.fault) throw this.fault;
     const isBootstrapped = (): boolean => this.context?.app.isBootstrapped ?? true;
     if (isBootstrapped()) this.table.checkOverrides();

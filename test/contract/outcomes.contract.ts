@@ -14,7 +14,7 @@ export function outcomesContract({ broker, start: startAnyWay }: Contract, inter
   const backoff = { initial: 60, jitter: 0 };
 
   it('acks for ack(), drop(), no value, another value and an empty Observable, for good', async () => {
-    const results = [HandlerOutcome.ack(), HandlerOutcome.drop('stale'), undefined, { kind: 'retry', delay: 0 }, EMPTY];
+    const results = [HandlerOutcome.ack(), HandlerOutcome.drop('stale'), undefined, { kind: 'retry', job: 7 }, EMPTY];
     const t = await start({ handle: (index) => results[index] });
     for (const index of results.keys()) await t.send(index);
     expect((await t.outcomes(5)).sort()).toEqual(['ack', 'ack', 'ack', 'ack', 'drop']);

@@ -48,6 +48,8 @@ describe.each(['mqtt', 'pubsub'] as const)('on %s', (kind) => {
     await app.settle();
     expect(app.deliveries('jobs')[0].payload).toBe(7);
     await expect(startJobs(kind, () => undefined, { module: encoding })).rejects.toThrow(/'jobs'.*codec.*with decode/);
+    const handler = { codec: { decode: async () => 1 } };
+    await expect(startJobs(kind, () => undefined, { handler })).rejects.toThrow(/not async.*'bytes' and a pipe/);
     const decoding = await startJobs(kind, () => undefined, { module: { codec: { decode: String } } });
     await expect(decoding.get<any>(Publisher).publish('jobs', 1)).rejects.toThrow(/'codec' has no encode/);
   });

@@ -57,13 +57,14 @@ it.each([
     await create([Handlers]);
     expect(connectTransports(app)).toHaveLength(1);
     expect(connectTransports(app)).toEqual([]);
+    await app[steps[0]]();
     app.useGlobalPipes({ transform: (value) => value + 1 });
-    for (const step of steps) await app[step]();
+    await app[steps[1]]();
     await app.get(MqttPublisher).publish('a', 1);
     await until(() => seen.length > 1);
     expect(seen).toEqual(['init', 2]);
     expect(inUse()).toEqual(['MqttServer']);
-    expect(logs).toEqual([]);
+    expect(logs.filter((line) => !String(line).includes('useGlobalPipes'))).toEqual([]);
   },
 );
 

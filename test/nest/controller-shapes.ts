@@ -67,7 +67,8 @@ export const SHAPES: Record<string, Shape> = {
   'request-scoped': (parts) => ({ controller: asController(handlers(parts), parts, { scope: Scope.REQUEST }) }),
   instrumented(parts) {
     const controller = asController(handlers(parts), parts);
-    const instanceDecorator = (instance: any) => (instance instanceof controller ? traced(instance) : instance);
+    const instanceDecorator = (instance: any) =>
+      typeof instance !== 'object' || !instance || instance instanceof Map ? instance : traced(instance);
     return { controller, appOptions: { instrument: { instanceDecorator } } };
   },
 };

@@ -1,6 +1,6 @@
 import { Controller, Injectable, Module } from '@nestjs/common';
 import { Ctx, EventPattern, Payload, Transport } from '@nestjs/microservices';
-import { MqttEvent } from 'nestjs-outcomes/mqtt';
+import { MQTT, MqttEvent, MqttServer } from 'nestjs-outcomes/mqtt';
 import { PubSubEvent } from 'nestjs-outcomes/pubsub';
 import { mqtt, startLogged } from './support.js';
 
@@ -50,6 +50,14 @@ describe('start-up fails for a typed decorator', () => {
     await expect(startLogged({ controllers: [Child] })).rejects.toThrow(/Child.handle.*repeat it in the subclass/);
   });
 
+  it('that a mixin has lost', async () => {
+    @Controller()
+    class Mixed {}
+    const { prototype } = handlersWith(Wrapped, MqttEvent('a'));
+    Object.defineProperties(Mixed.prototype, Object.getOwnPropertyDescriptors(prototype));
+    await expect(startLogged({ controllers: [Mixed] })).rejects.toThrow(/Mixed.handle.*is lost/);
+  });
+
   it('on a static method', async () => {
     @Controller()
     class Handlers {
@@ -88,6 +96,20 @@ it('serves a decorator above a wrapper, one that a subclass repeats, and a contr
   expect(logs).toEqual([]);
 });
 
+it('serves an override under @EventPattern, a decorator that is applied twice, and a pattern that is rewritten', async () => {
+  @Controller()
+  class Child extends handlersWith(MqttEvent('parent')) {
+    @EventPattern<string>('child', MQTT)
+    override handle() {}
+  }
+  const Rewritten = handlersWith(MqttEvent('placeholder'));
+  Reflect.defineMetadata('microservices:pattern', ['rewritten'], Reflect.get(Rewritten.prototype, 'handle'));
+  const { app } = await startLogged({
+    controllers: [Child, handlersWith(MqttEvent('twice'), MqttEvent('twice')), Rewritten],
+  });
+  expect(Object.keys(app.get(MqttServer).health().handlers)).toEqual(['child', 'twice', 'rewritten']);
+});
+
 it('warns of a parameter that will be undefined, and of a transport that the app does not have', async () => {
   @Controller()
   class Handlers {
@@ -101,11 +123,14 @@ it('warns of a parameter that will be undefined, and of a transport that the app
     defaulted(@Payload() _dto: object, _limit = 1) {}
     @EventPattern<string>('e', Transport.MQTT)
     old() {}
+    @PubSubEvent('fff')
+    elsewhere() {}
   }
   const { logs } = await startLogged({ controllers: [Handlers] });
   expect(logs).toEqual([
     expect.stringMatching(/Handlers.first.*parameter 1 .*undefined.*@Payload/),
     expect.stringMatching(/Handlers.second.*parameter 2 /),
     expect.stringMatching(/Handlers.old.*Transport.MQTT.*no such server/),
+    expect.stringMatching(/Handlers.elsewhere.*does not import PubSubModule/),
   ]);
 });

@@ -40,6 +40,8 @@ describe('an invalid message', () => {
       'a BadRequestException of errors',
       validating({ exceptionFactory: (errors: any) => new BadRequestException(errors) }),
     ],
+    ['a bare ZodError', throwing(zodError)],
+    ['an RpcException of errors by field', throwing(new RpcException({ fieldErrors: { 'meter.serial': ['wrong'] } }))],
     ['an RpcException of a ZodError', throwing(new RpcException(zodError))],
     ['an RpcException of an HttpException', throwing(new RpcException(new HttpException('meter.serial is odd', 422)))],
     [
@@ -61,13 +63,43 @@ describe('an invalid message', () => {
     expect(await send(BAD)).toMatchObject({ kind: 'deadLetter' });
   });
 
-  it.each([new Error('lookup failed'), new RpcException('lookup failed'), new HttpException('busy', 503)])(
-    'is not what a pipe means by %p',
-    async (error) => {
-      const { send } = await startEnhanced(() => undefined, { pipes: [throwing(error)] });
-      expect(await send()).toMatchObject({ kind: 'retry', error: error.message });
-    },
-  );
+  it.each([
+    [
+      'an interceptor makes of an outage',
+      {
+        interceptors: [
+          (next: any) => next.handle().pipe(catchError(() => throwError(() => new BadRequestException()))),
+        ],
+      },
+      'down',
+    ],
+    [
+      'a guard for HTTP throws',
+      { guards: [{ canActivate: () => Promise.reject(new BadRequestException('no header')) }] },
+      'no header',
+    ],
+  ])('is not the 400 that %s', async (_, enhancers, error) => {
+    const { send } = await startEnhanced(() => Promise.reject(new Error('down')), enhancers);
+    expect(await send()).toMatchObject({ kind: 'retry', error });
+  });
+
+  it("has only the message of a handler's BadRequestException as its reason", async () => {
+    const { send } = await startEnhanced((errors) =>
+      Promise.reject(new BadRequestException({ message: 'bad cards', errors })),
+    );
+    expect(await send({ cards: ['4111'] })).toMatchObject({ reason: 'the payload is not valid: bad cards' });
+  });
+
+  it.each([
+    new RpcException({ statusCode: 503, message: ['lookup failed'] }),
+    Object.assign(new Error('query failed'), { errors: [{ message: 'timeout', path: ['meter'] }] }),
+    new Error('lookup failed'),
+    new RpcException('lookup failed'),
+    new HttpException('busy', 503),
+  ])('is not what a pipe means by %p', async (error) => {
+    const { send } = await startEnhanced(() => undefined, { pipes: [throwing(error)] });
+    expect(await send()).toMatchObject({ kind: 'retry', error: error.message });
+  });
 
   it.each([
     [new BadRequestException('no such meter'), 'deadLetter'],
@@ -85,6 +117,8 @@ it.each([
   ['an uncalled outcome', () => HandlerOutcome.retry, /function was returned.*retry\(\)/],
   ['an error', async () => new Error('down'), /error was returned, not thrown: down/],
   ['an array with an outcome', () => [undefined, HandlerOutcome.retry()], /array of outcomes/],
+  ['an array of promises', () => [Promise.resolve()], /array of promises/],
+  ['a copy of an outcome', () => JSON.parse(JSON.stringify(HandlerOutcome.retryAfter('1s'))), /copy of an outcome/],
   ['an error in an Observable', () => of(new Error('down')), /error was returned/],
   ["retryAfter('120')", () => HandlerOutcome.retryAfter('120'), /no unit.*'120s'/],
 ])('takes %s for a mistake', async (_, handle, text) => {

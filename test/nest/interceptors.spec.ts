@@ -1,4 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { once } from 'node:events';
+import { ApplicationConfig } from '@nestjs/core';
 import { RpcException } from '@nestjs/microservices';
 import { HandlerOutcome } from 'nestjs-outcomes';
 import { MqttServer } from 'nestjs-outcomes/mqtt';
@@ -70,6 +72,29 @@ describe('a timeout interceptor', () => {
     expect(calls).toBe(0);
   });
 
+  it('that retries waits for the call that it has aborted, and gives the next a new signal', async () => {
+    const events: string[] = [];
+    const retrying = (next: any) => next.handle().pipe(timeout(200), retry(5));
+    const handle = async (_: unknown, { signal }: any) => {
+      if (events.push(`start, aborted: ${signal.aborted}`) > 1) return;
+      await once(signal, 'abort');
+      await sleep(250);
+      events.push('end');
+    };
+    const { send } = await startEnhanced(handle, { interceptors: [retrying] });
+    expect(await send()).toMatchObject({ kind: 'ack' });
+    expect(events).toEqual(['start, aborted: false', 'end', 'start, aborted: false']);
+  });
+
+  it('aborts the signal before an interceptor around it has finished', async () => {
+    let handlerEnded: Promise<unknown>;
+    const rollingBack = (next: any) => next.handle().pipe(catchError(() => handlerEnded));
+    const { send } = await startEnhanced((_, { signal }) => (handlerEnded = once(signal, 'abort')), {
+      interceptors: [rollingBack, timing],
+    });
+    expect(await send()).toMatchObject({ kind: 'retry', error: 'Timeout has occurred' });
+  });
+
   it("unsubscribes from a handler's Observable", async () => {
     const events: unknown[] = [];
     const { send } = await startEnhanced(
@@ -107,6 +132,26 @@ describe('an interceptor', () => {
     const deciding = (next: any) => next.handle().pipe(map(() => HandlerOutcome.deadLetter('decided')));
     const { send } = await startEnhanced(() => undefined, { interceptors: [wrapping, deciding] });
     expect(await send()).toMatchObject({ kind: 'deadLetter', reason: 'decided' });
+  });
+
+  it.each([
+    ['a thrown outcome', HandlerOutcome.drop(), { kind: 'drop' }],
+    ['the cause', new Error('down'), { kind: 'retry', error: 'down' }],
+  ])('that translates errors does not hide %s', async (_, thrown, end) => {
+    const translating = (next: any) => next.handle().pipe(catchError(() => throwError(() => new Error('Bad Gateway'))));
+    const { send } = await startEnhanced(() => Promise.reject(thrown), {
+      interceptors: [translating],
+      filter: (error) => of(error),
+    });
+    expect(await send()).toMatchObject(end);
+  });
+
+  it('that acks first can still call the handler afterwards', async () => {
+    let calls = 0;
+    const background = (next: any) => (setImmediate(() => next.handle().subscribe()), of(HandlerOutcome.ack()));
+    const { send } = await startEnhanced(() => calls++, { interceptors: [background] });
+    expect(await send()).toMatchObject({ kind: 'ack' });
+    expect(await until(() => calls)).toBe(1);
   });
 
   it('can retry a failed commit', async () => {
@@ -171,6 +216,16 @@ it("lets no message inherit what another's guard has entered", async () => {
   await Promise.all([1, 2, 3, 4].map((n) => app.mqtt.publish('jobs', n)));
   expect(inherited).toEqual([undefined, undefined, undefined, undefined]);
 });
+
+('registerPreRequestHook' in ApplicationConfig.prototype ? it : it.skip)(
+  'makes no ack of a failed commit that a pre-request hook swallows',
+  async () => {
+    const hook = (_: unknown, next: any) => next().pipe(catchError(() => EMPTY));
+    const configure = (nest: any) => nest.registerPreRequestHook(hook);
+    const { send } = await startEnhanced(() => undefined, { interceptors: [failingCommit], configure });
+    expect(await send()).toMatchObject({ kind: 'retry', error: 'commit failed' });
+  },
+);
 
 describe('processing hooks', () => {
   it('count as part of the pipeline', async () => {

@@ -12,7 +12,7 @@ const refusal = (text: RegExp) => ({ code: 'INCOMPATIBLE_LIBRARY', message: expe
 describe('start-up fails on a Nest', () => {
   it("whose errors do not pass the exception handler's handle()", async () => {
     jest.spyOn(RpcProxy.prototype, 'handleError').mockReturnValue(EMPTY);
-    await expect(startEnhanced(() => undefined)).rejects.toMatchObject(refusal(/interceptor's error cannot be seen/));
+    await expect(startEnhanced(() => undefined)).rejects.toMatchObject(refusal(/guard's error cannot be seen/));
   });
 
   it('that has no createPipesFn', async () => {

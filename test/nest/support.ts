@@ -24,6 +24,7 @@ export interface Enhancers {
   filter?: (error: any) => unknown;
   type?: unknown;
   options?: object;
+  configure?: (nest: any) => unknown;
 }
 
 /** The handler 'jobs' under global enhancers. The first interceptor is the outermost. */
@@ -44,6 +45,7 @@ export async function startEnhanced(handle: (payload: any, delivery: any) => unk
         nest.useGlobalGuards(...guards);
         nest.useGlobalPipes(...pipes);
         nest.useGlobalInterceptors(...interceptors.map((run): any => ({ intercept: (c: any, n: any) => run(n, c) })));
+        enhancers.configure?.(nest);
         if (filter) nest.useGlobalFilters({ catch: filter });
       },
     },

@@ -64,7 +64,7 @@ it('acks under no stack of interceptors where something failed, and under every 
   );
 
   const holds = fc.asyncProperty(names, fc.constantFrom(...good, ...bad), async (stack, handler) => {
-    const result = new Result({ abort() {} });
+    const result = new Result({ interrupt() {}, resume() {} });
     const delivery = {};
     attachResult(delivery, result);
     const context: any = { getArgByIndex: () => delivery };

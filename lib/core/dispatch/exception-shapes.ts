@@ -29,9 +29,21 @@ export function isBadRequest(error: unknown): boolean {
   return false;
 }
 
-export function hasInvalidStatus(error: unknown): boolean {
+/** What a schema's `parse` throws, in Zod and its kin. */
+export function isSchemaError(error: unknown): boolean {
+  return Array.isArray(fieldsOf(error).issues);
+}
+
+export function statusOf(error: unknown): number | undefined {
   const { status, statusCode } = fieldsOf(error);
-  return [resultOf(error, 'getStatus'), status, statusCode].some((code) => code === 400 || code === 422);
+  const codes = [resultOf(error, 'getStatus'), statusCode, status];
+  // Some apps put a gRPC code there.
+  return codes.find((code): code is number => typeof code === 'number' && code >= 100);
+}
+
+/** The `message` of an `HttpException`'s response. */
+export function responseMessage(error: unknown): unknown {
+  return fieldsOf(resultOf(error, 'getResponse')).message;
 }
 
 /**
@@ -50,8 +62,10 @@ function* rulesIn(carrier: unknown, wrappers: number): Iterable<string> {
     for (const item of carrier) yield* typeof item === 'string' ? [item] : rulesOf(item, '');
     return;
   }
-  const { message, errors, issues } = fieldsOf(resultOf(carrier, 'getResponse') ?? carrier);
-  const inner = [issues, errors, message].find((candidate) => typeof candidate === 'object' && candidate !== null);
+  const { message, errors, issues, fieldErrors } = fieldsOf(resultOf(carrier, 'getResponse') ?? carrier);
+  const inner = [issues, errors, fieldErrors, message].find(
+    (candidate) => typeof candidate === 'object' && candidate !== null,
+  );
   if (inner) return yield* rulesIn(inner, wrappers + 1);
   if (wrappers === 0) return;
   for (const [field, messages] of Object.entries(fieldsOf(carrier))) {

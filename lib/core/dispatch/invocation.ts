@@ -1,7 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { Delivery } from '../delivery.js';
 import type { Verdict } from '../policy.js';
-import { Result } from './result.js';
+import { type Interruptible, Result } from './result.js';
 import type { Run } from './run.js';
 import type { Listed } from './running.js';
 
@@ -9,7 +9,7 @@ import type { Listed } from './running.js';
 export type Invoke = (invocation: Invocation) => unknown;
 
 /** One call of a handler, for the runs that were admitted together. */
-export class Invocation<D extends Delivery = Delivery> implements Listed<Invocation<D>> {
+export class Invocation<D extends Delivery = Delivery> implements Listed<Invocation<D>>, Interruptible {
   readonly result: Result = new Result(this);
   isRunning = false;
   older: Invocation<D> | undefined = undefined;
@@ -49,5 +49,13 @@ export class Invocation<D extends Delivery = Delivery> implements Listed<Invocat
 
   abort(reason: unknown): void {
     for (const { message } of this.runs) message.abort(reason);
+  }
+
+  interrupt(reason: unknown): void {
+    for (const { message } of this.runs) message.interrupt(reason);
+  }
+
+  resume(): void {
+    for (const { message } of this.runs) message.resume();
   }
 }

@@ -1,7 +1,14 @@
 import { isObservable, Observable } from 'rxjs';
 import { isOutcome } from '../outcome.js';
 import type { Verdict } from '../policy.js';
-import { ACKED, mistakeIn, verdictOfError, verdictOfPipeError, verdictOfValue } from './verdict.js';
+import {
+  ACKED,
+  mistakeIn,
+  verdictOfError,
+  verdictOfHandlerError,
+  verdictOfPipeError,
+  verdictOfValue,
+} from './verdict.js';
 
 /** A depth counts the interceptors around a place in the pipeline. Exception filters stand outside them all. */
 const OUTSIDE = 0;
@@ -10,25 +17,35 @@ const HANDLER = 1_000_000;
 const NEVER_RAN =
   'the handler never ran, and nothing said why. An interceptor that skips it must emit an outcome, ' +
   'such as of(HandlerOutcome.ack())';
+const NOT_AWAITED = 'the handler is not called, as its pipeline has stopped waiting for it';
 const CUT_SHORT =
   'an interceptor stopped waiting for the handler, and gave neither an error nor an outcome. ' +
   'It must emit one, such as of(HandlerOutcome.retry())';
 
+/** The signal that a handler gets. */
+export interface Interruptible {
+  interrupt(reason: unknown): void;
+  /** Gives the next call a signal that has not aborted. */
+  resume(): void;
+}
+
 /**
- * Works out one invocation's verdict from what is seen at each depth of its pipeline. An outcome or an error replaces
- * those from further in, and any error replaces an outcome that came before it. Other values replace nothing, so
- * nothing that swallows an error or wraps an outcome can make an ack of it.
+ * Works out one invocation's verdict from what is seen at each depth of its pipeline. An outcome replaces what came from
+ * further in. An error replaces a returned outcome, but nothing that was thrown before it, of which it is usually a
+ * translation. Other values replace nothing, so swallowing an error or wrapping an outcome makes no ack of it.
  */
 export class Result {
   private noted: Verdict | undefined = undefined;
   private notedDepth = HANDLER;
+  private wasThrown = false;
   private hasCalled = false;
-  private wasCutShort = false;
+  /** How often an interceptor has stopped waiting. */
+  private cuts = 0;
   private isOver = false;
   private unfinishedCalls = 0;
   private waiters: (() => void)[] | undefined = undefined;
 
-  constructor(private readonly invocation: { abort(reason: unknown): void }) {}
+  constructor(private readonly signal: Interruptible) {}
 
   /** For when `follow` has resolved. */
   get verdict(): Verdict {
@@ -45,13 +62,14 @@ export class Result {
       this.failed(error, OUTSIDE);
     }
     this.end();
-    if (this.unfinishedCalls > 0) await new Promise<void>((resolve) => (this.waiters ??= []).push(resolve));
+    if (this.unfinishedCalls > 0) await this.callsFinished();
   }
 
   /** Calls the handler, for the innermost place of the pipeline. A mistake in what it returns is thrown. */
   async call(handler: () => unknown): Promise<unknown> {
-    // An interceptor that queues calls can get here after a timeout, when the run has lost its slot.
-    if (this.isOver) throw new Error('The pipeline of this message has ended, so its handler is not called.');
+    if (this.cuts > 0) await this.resumeAfterCut();
+    // An interceptor that queues calls can get here after a timeout, when the run has lost its slot to its own retry.
+    if (this.isOver && this.noted?.outcome?.kind !== 'ack') throw new Error(NOT_AWAITED);
     this.hasCalled = true;
     this.unfinishedCalls++;
     try {
@@ -62,7 +80,7 @@ export class Result {
       this.note(verdictOfValue(value), HANDLER);
       return value;
     } catch (error) {
-      this.failed(error, HANDLER);
+      this.noteThrown(verdictOfHandlerError(error), HANDLER);
       throw error;
     } finally {
       this.callFinished();
@@ -77,7 +95,7 @@ export class Result {
   emitted(value: unknown, depth: number): void {
     if (isOutcome(value)) return this.note(verdictOfValue(value), depth);
     const mistake = mistakeIn(value);
-    if (mistake && !this.noted?.failure) this.failed(mistake, depth);
+    if (mistake) this.failed(mistake, depth);
   }
 
   failed(error: unknown, depth: number): void {
@@ -94,34 +112,53 @@ export class Result {
     this.end();
   }
 
-  /** An interceptor has unsubscribed before anything came. The work inside may be undone, so it cannot be an ack. */
+  /** An interceptor has unsubscribed before anything came. */
   cutShort(depth: number): void {
-    this.wasCutShort = true;
-    this.note(verdictOfError(new Error(CUT_SHORT)), depth);
+    this.cuts++;
+    this.interrupt(depth);
+  }
+
+  /** The work may be left undone, or be rolled back, so whatever the handler returns now cannot be an ack. */
+  private interrupt(depth: number): void {
+    const error = new Error(CUT_SHORT);
+    this.note(verdictOfError(error), depth);
+    // rxjs's timeout() unsubscribes before it gives its error, which is the better reason.
+    void Promise.resolve().then(() => this.signal.interrupt(this.noted?.failure?.error ?? error));
+  }
+
+  /** An interceptor that retries after its timeout must not have one message in the handler twice at once. */
+  private async resumeAfterCut(): Promise<void> {
+    const { cuts } = this;
+    await (this.unfinishedCalls > 0 ? this.callsFinished() : undefined);
+    if (this.cuts !== cuts) throw new Error(NOT_AWAITED);
+    if (!this.isOver) this.signal.resume();
   }
 
   private noteThrown(verdict: Verdict, depth: number): void {
-    const { noted } = this;
-    if (!verdict.failure) return this.note(verdict, depth);
-    if (noted?.outcome && !this.isOver) this.noted = undefined;
-    // An interceptor that translates errors does not make an invalid message valid.
-    this.note(noted?.failure?.invalid ? noted : verdict, depth);
+    if (verdict.failure && this.noted && this.wasThrown) verdict = this.noted;
+    else if (verdict.failure && this.noted?.outcome && !this.isOver) this.noted = undefined;
+    this.note(verdict, depth, true);
   }
 
-  private note(verdict: Verdict, depth: number): void {
+  private note(verdict: Verdict, depth: number, wasThrown = false): void {
     if (this.isOver ? depth !== OUTSIDE : this.noted && depth > this.notedDepth) return;
     this.noted = verdict;
     this.notedDepth = depth;
+    this.wasThrown = wasThrown;
   }
 
   private end(): void {
     if (this.isOver) return;
     this.isOver = true;
-    if (this.unfinishedCalls > 0 || this.wasCutShort) this.invocation.abort(this.verdict.failure?.error);
+    if (this.unfinishedCalls > 0) this.signal.interrupt(this.verdict.failure?.error);
+  }
+
+  private callsFinished(): Promise<void> {
+    return new Promise((resolve) => (this.waiters ??= []).push(resolve));
   }
 
   private callFinished(): void {
-    if (--this.unfinishedCalls === 0) this.waiters?.forEach((resolve) => resolve());
+    if (--this.unfinishedCalls === 0) this.waiters?.splice(0).forEach((resolve) => resolve());
   }
 
   /** A handler that returns an Observable has finished when that has, and its last outcome counts. */
@@ -131,7 +168,7 @@ export class Result {
       let hasEnded = false;
       const fail = (error: unknown): void => {
         hasEnded = true;
-        this.failed(error, HANDLER);
+        this.noteThrown(verdictOfHandlerError(error), HANDLER);
         subscriber.error(error);
       };
       this.unfinishedCalls++;
@@ -150,7 +187,7 @@ export class Result {
         },
       });
       const finish = (): void => {
-        if (!hasEnded && !last) this.cutShort(HANDLER);
+        if (!hasEnded && !last) this.interrupt(HANDLER);
         this.callFinished();
         subscription.unsubscribe();
       };

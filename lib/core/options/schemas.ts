@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { isAsyncFunction } from 'node:util/types';
 import { z } from 'zod';
 import { type Codec, CODECS } from '../codec.js';
 import { DURATION_FORMS, parseDuration } from '../duration.js';
@@ -53,10 +54,14 @@ function readCodec(value: unknown): Partial<Codec> | undefined {
   return typeof codec?.decode === 'function' || typeof codec?.encode === 'function' ? codec : undefined;
 }
 
-const decoderOption = option(`${CODEC_NAMES}, or an object with decode`, (value) => {
-  const codec = readCodec(value);
-  return typeof codec?.decode === 'function' ? (codec as Pick<Codec, 'decode'>) : undefined;
-});
+const decoderOption = option(
+  `${CODEC_NAMES}, or an object with decode that is not async (for that, use 'bytes' and a pipe)`,
+  (value) => {
+    const codec = readCodec(value);
+    const isUsable = typeof codec?.decode === 'function' && !isAsyncFunction(codec.decode);
+    return isUsable ? (codec as Pick<Codec, 'decode'>) : undefined;
+  },
+);
 
 const backoffObject = z
   .strictObject({

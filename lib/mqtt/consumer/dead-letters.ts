@@ -119,7 +119,7 @@ export class DeadLetters {
       key: undefined,
       handler,
       purpose: 'shelve a dead letter, so its message stays unacknowledged',
-      attempt: () => store.shelve(posting.letter),
+      attempt: () => store.shelve(posting.letter, publishedTo !== undefined),
       succeeded: () => {
         posting.confirmed();
         host.deadLettered({ handler, delivery: posting.message.delivery, reason, topic: publishedTo });

@@ -28,6 +28,8 @@ export interface DrainOptions {
 
 interface Summary {
   readonly id: string;
+  /** The `delivery.id`. */
+  readonly messageId: string;
   readonly handler: string;
   readonly topic: string;
   /** The deliveries that it has had. */

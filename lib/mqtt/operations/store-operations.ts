@@ -79,7 +79,7 @@ export class StoreOperations {
 
   /** Rejects with `NOT_FOUND` for an id that is not on the shelf, as `replay` and `purge` do. */
   async deadLetter(id: string): Promise<ShelvedMessage> {
-    const letter = await this.letter(id);
+    const [letter] = await this.lettersOf(id);
     const { userProperties: headers = {}, contentType } = letter.properties;
     const firstReceivedAt = new Date(letter.firstReceivedAt);
     return { ...letterSummaryOf(letter), headers, contentType, firstReceivedAt, body: letter.body };
@@ -122,7 +122,7 @@ export class StoreOperations {
     isWanted: (letter: ShelvedLetter) => boolean = () => true,
   ): Promise<number> {
     let count = 0;
-    for await (const page of id === 'all' ? this.records.letters() : [[await this.letter(id)]]) {
+    for await (const page of id === 'all' ? this.records.letters() : [await this.lettersOf(id)]) {
       const letters = select(page, selection).filter(isWanted);
       await act(letters);
       count += letters.length;
@@ -131,9 +131,16 @@ export class StoreOperations {
     return count;
   }
 
-  private async letter(id: string): Promise<ShelvedLetter> {
-    const entry = isRecordId(id) ? await this.records.backend.get('dead', id) : undefined;
-    if (entry) return decodeLetter(entry.bytes);
+  /** `id` is a letter's own, or its message's, which the log names. Several handlers may have shelved one message. */
+  private async lettersOf(id: string): Promise<ShelvedLetter[]> {
+    const letters: ShelvedLetter[] = [];
+    if (isRecordId(id)) {
+      const entry = await this.records.backend.get('dead', id);
+      if (entry) return [decodeLetter(entry.bytes)];
+      for await (const page of this.records.letters())
+        letters.push(...page.filter(({ messageId }) => messageId === id));
+    }
+    if (letters.length > 0) return letters;
     throw new OutcomesError('NOT_FOUND', `The shelf has no dead letter '${id}'.`);
   }
 
@@ -146,8 +153,9 @@ function select<T extends StoredMessage>(page: T[], { handler }: Selection): T[]
   return handler === undefined ? page : page.filter((message) => message.handler === handler);
 }
 
-function summaryOf({ id, handler, topic, attempts, body }: StoredMessage): Omit<WaitingSummary, 'owner' | 'dueAt'> {
-  return { id, handler, topic, attempts, bytes: body.length };
+function summaryOf(message: StoredMessage): Omit<WaitingSummary, 'owner' | 'dueAt'> {
+  const { id, handler, topic, attempts, body } = message;
+  return { id, messageId: messageIdOf(message), handler, topic, attempts, bytes: body.length };
 }
 
 function letterSummaryOf(letter: ShelvedLetter): DeadLetterSummary {

@@ -24,8 +24,9 @@ export class MemoryStore implements RetryStore {
     this.ids.delete(id);
   }
 
-  async shelve({ handler }: { handler: string }): Promise<void> {
-    const text = "retryStore: 'memory' has no shelf, so a dead letter is lost unless a deadLetterTopic took it.";
+  async shelve({ handler }: { handler: string }, isPublished = false): Promise<void> {
+    if (isPublished) return;
+    const text = "retryStore: 'memory' has no shelf, so a dead letter that no deadLetterTopic took is lost.";
     this.context?.report(new OutcomesError('LETTER_DISCARDED', text, { handler }));
   }
 

@@ -84,7 +84,8 @@ export interface RetryStore {
   /** Asked when a record falls due. False if another replica has taken it or it was removed. */
   claim(record: RetryRecord): Promise<boolean>;
   clear(record: RetryRecord): Promise<void>;
-  shelve(letter: ShelvedLetter): Promise<void>;
+  /** `isPublished` says that the letter has gone to a topic as well. */
+  shelve(letter: ShelvedLetter, isPublished?: boolean): Promise<void>;
   /** What is wrong with the store now, if anything. */
   problem(): string | undefined;
   /** Gives up this owner's records, so that other replicas may adopt them, and disconnects in bounded time. */

@@ -20,11 +20,12 @@ onMosquitto(
     await until(() => service.letters.length === 1 && dashboard.length === 1);
     expect(service.letters[0].topic).toBe('dead/t');
     const shelf = await openShelf(scene);
-    expect(await shelf.deadLetters()).toMatchObject([{ handler: 't', reason: 'no' }]);
+    const { id } = service.seen[0].delivery;
+    expect(await shelf.deadLetters()).toMatchObject([{ handler: 't', reason: 'no', messageId: id }]);
 
-    await shelf.replay('all');
+    expect(await shelf.replay(id)).toBe(1);
     await until(() => service.seen.length === 2);
-    expect(service.seen[1].delivery.id).toBe(service.seen[0].delivery.id);
+    expect(service.seen[1].delivery.id).toBe(id);
   },
 );
 
@@ -51,4 +52,13 @@ onMosquitto('a message that expires while it waits for a slot does not run', asy
   await scene.publish('t', 3, expiring(60));
   await until(() => service.seen.length === 2 && service.letters.length === 1);
   expect(service.payloads()).toEqual([1, 3]);
+});
+
+onMosquitto('with no shelf, only a dead letter that no topic took is reported as lost', async (scene) => {
+  await scene.listen('dead');
+  const bury = () => HandlerOutcome.deadLetter('no');
+  const service = await scene.service({ a: [bury, { deadLetterTopic: 'dead' }], b: bury }, { retryStore: 'memory' });
+  for (const topic of ['a', 'b']) await scene.publish(topic, 1);
+  await until(() => service.letters.length === 2);
+  expect(service.errors).toMatchObject([{ code: 'LETTER_DISCARDED', handler: 'b' }]);
 });

@@ -234,6 +234,7 @@ describe('a dead letter', () => {
     const reason = `line\nbreak \u0000 \uffff ${'é'.repeat(70_000)}`;
     const service = await scene.service({ t: [() => HandlerOutcome.deadLetter(reason), { deadLetterTopic: 'dead' }] });
     await scene.publish('t', 1);
+    await until(() => dead.length === 1);
     await scene.publish('t', '{"broken\n');
     await until(() => dead.length === 2);
 
