@@ -1,3 +1,5 @@
+import { BadRequestException } from '@nestjs/common';
+import { RpcException } from '@nestjs/microservices';
 import fc from 'fast-check';
 import { HandlerOutcome, InvalidMessageError } from 'nestjs-outcomes';
 import { buildDelivery } from 'nestjs-outcomes/testing';
@@ -6,6 +8,7 @@ import { CODECS } from '../../lib/core/codec.js';
 import { Invocation } from '../../lib/core/dispatch/invocation.js';
 import { Result } from '../../lib/core/dispatch/result.js';
 import { Run } from '../../lib/core/dispatch/run.js';
+import { verdictOfHandlerError, verdictOfPipeError } from '../../lib/core/dispatch/verdict.js';
 import { Message } from '../../lib/core/message.js';
 import { attachResult } from '../../lib/nest/context-result.js';
 import { pipelineHooks } from '../../lib/nest/pipeline.js';
@@ -84,4 +87,16 @@ it('acks under no stack of interceptors where something failed, and under every 
     expect(result.verdict.outcome?.kind === 'ack').toBe(isSound);
   });
   await fc.assert(holds, { seed: 6, numRuns: 3000 });
+});
+
+it('finds a failure in an exception, whatever it carries', () => {
+  const key = fc.constantFrom('message', 'errors', 'issues', 'path', 'key', 'constraints', 'children', 'toString');
+  const carried = fc.anything({ key, maxDepth: 4, withNullPrototype: true });
+  fc.assert(
+    fc.property(fc.array(carried), (content) => {
+      expect(verdictOfPipeError(new RpcException(content)).failure?.reason).toEqual(expect.any(String));
+      expect(verdictOfHandlerError(new BadRequestException(content)).failure?.invalid).toBe(true);
+    }),
+    { seed: 7, numRuns: 1000 },
+  );
 });

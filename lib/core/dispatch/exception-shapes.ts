@@ -77,10 +77,13 @@ function* rulesIn(carrier: unknown, wrappers: number): Iterable<string> {
 function* rulesOf(item: unknown, parents: string): Iterable<string> {
   const { property, constraints, children, path, message } = fieldsOf(item);
   if (Array.isArray(path) && typeof message === 'string') {
-    const field = path.map((step) => String(fieldsOf(step).key ?? step)).join('.');
+    const field = path
+      .map((step) => fieldsOf(step).key ?? step)
+      .filter((key) => typeof key === 'string' || typeof key === 'number')
+      .join('.');
     yield field === '' ? message : `${field}: ${message}`;
   }
   const field = typeof property === 'string' ? `${parents}${property}` : 'the payload';
-  for (const text of Object.values(fieldsOf(constraints))) yield `${field}: ${String(text)}`;
+  for (const text of Object.values(fieldsOf(constraints))) if (typeof text === 'string') yield `${field}: ${text}`;
   if (Array.isArray(children)) for (const child of children) yield* rulesOf(child, `${field}.`);
 }

@@ -70,6 +70,7 @@ export class Result {
     if (this.cuts > 0) await this.resumeAfterCut();
     // An interceptor that queues calls can get here after a timeout, when the run has lost its slot to its own retry.
     if (this.isOver && this.noted?.outcome?.kind !== 'ack') throw new Error(NOT_AWAITED);
+    const { cuts } = this;
     this.hasCalled = true;
     this.unfinishedCalls++;
     try {
@@ -77,7 +78,7 @@ export class Result {
       if (isObservable(value)) return this.watchReturned(value);
       const mistake = mistakeIn(value);
       if (mistake) throw mistake;
-      this.note(verdictOfValue(value), HANDLER);
+      if (this.cuts === cuts) this.note(verdictOfValue(value), HANDLER);
       return value;
     } catch (error) {
       this.noteThrown(verdictOfHandlerError(error), HANDLER);
