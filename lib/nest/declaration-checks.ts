@@ -2,7 +2,7 @@ import { isProxy } from 'node:util/types';
 import type { Type } from '@nestjs/common';
 import type { DiscoveryService } from '@nestjs/core';
 import { ConfigurationError } from '../core/errors.js';
-import { type Declaration, declarationsOf } from './event.decorator.js';
+import { addressOf, type Declaration, declarationsOf } from './event.decorator.js';
 import { patternMetadataOf } from './internals.js';
 
 /** Fails for a typed decorator that Nest will give to no server. Nest itself says nothing of those. */
@@ -31,7 +31,7 @@ export function checkDeclarations(discovery: DiscoveryService): void {
   }
 }
 
-function faultOf({ owner, key, extras, replacesAnother }: Declaration, method: unknown): string | undefined {
+function faultOf({ owner, key, address, extras, replacesAnother }: Declaration, method: unknown): string | undefined {
   const metadata = patternMetadataOf(method);
   if (!metadata) {
     return (
@@ -40,7 +40,8 @@ function faultOf({ owner, key, extras, replacesAnother }: Declaration, method: u
     );
   }
   const isOverridden = Reflect.get(owner, key) !== method;
-  if (isOverridden || (!replacesAnother && metadata.extras === extras)) return undefined;
+  const isReplaced = metadata.extras !== extras && addressOf(method) !== address;
+  if (isOverridden || !(replacesAnother || isReplaced)) return undefined;
   return 'is stacked with another pattern decorator, and only the top one would be served. Give each its own method.';
 }
 

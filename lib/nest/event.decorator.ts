@@ -1,6 +1,6 @@
 import { EventPattern } from '@nestjs/microservices';
 import { type Pattern, patternText } from '../core/pattern.js';
-import { patternMetadataOf } from './internals.js';
+import { type PatternMetadata, patternMetadataOf } from './internals.js';
 
 // Registered, so that the ESM and CommonJS copies of this package know each other's decorators.
 const DECLARATIONS = Symbol.for('nestjs-outcomes.declarations');
@@ -12,7 +12,7 @@ export interface Declaration {
   readonly key: string | symbol;
   /** The prototype that it was written on. */
   readonly owner: object;
-  /** Its transport and pattern. */
+  /** Its transport, pattern, connection and name. */
   readonly address: string;
   /** Nest's record of its options, which a later pattern decorator on the method replaces. */
   readonly extras: unknown;
@@ -29,7 +29,7 @@ export function eventDecorator(
     const own = ownDeclarationsOf(owner);
     const before = addressOf(descriptor.value) ?? own.findLast((other) => other.key === key)?.address;
     EventPattern<Pattern>(pattern, transport.id, options)(owner, key, descriptor);
-    const address = addressOf(descriptor.value) as string;
+    const address = addressIn({ transport: transport.id, patterns: [pattern].flat(), extras: { ...options } });
     const extras = patternMetadataOf(descriptor.value)?.extras;
     const replacesAnother = before !== undefined && before !== address;
     const declaration = { decorator: `@${transport.label}Event`, key, owner, address, extras, replacesAnother };
@@ -37,9 +37,13 @@ export function eventDecorator(
   };
 }
 
-function addressOf(method: unknown): string | undefined {
+export function addressOf(method: unknown): string | undefined {
   const metadata = patternMetadataOf(method);
-  return metadata && `${String(metadata.transport as symbol)} ${metadata.patterns.map(patternText).join()}`;
+  return metadata && addressIn(metadata);
+}
+
+function addressIn({ transport, patterns, extras }: Omit<PatternMetadata, 'isEvent'>): string {
+  return JSON.stringify([String(transport as symbol), patterns.map(patternText), extras.connection, extras.name]);
 }
 
 function ownDeclarationsOf(owner: object): Declaration[] {

@@ -36,17 +36,19 @@ export class OutcomeInterceptor implements NestInterceptor {
     if (!result || depth === undefined) return source;
     return new Observable((subscriber) => {
       let hasAnswered = false;
-      result.entered(depth);
-      subscriber.add(() => hasAnswered || result.cutShort(depth));
+      const pass = result.entered(depth);
+      subscriber.add(() => {
+        if (!hasAnswered && result.isAwaited(pass, depth)) result.cutShort(depth);
+      });
       return source.subscribe({
         next: (value: unknown) => {
           hasAnswered = true;
-          result.emitted(value, depth);
+          if (result.isAwaited(pass, depth)) result.emitted(value, depth);
           subscriber.next(value);
         },
         error: (error: unknown) => {
           hasAnswered = true;
-          result.failed(error, depth);
+          if (result.isAwaited(pass, depth)) result.failed(error, depth);
           subscriber.error(error);
         },
         complete: () => {

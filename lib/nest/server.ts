@@ -56,6 +56,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   private session: Session<Settings, D> | undefined;
   private isListening = false;
   private reminder: Timer | undefined;
+  /** Under `connectTransports`, makes Nest call `addHandler`. The first time adds handlers, and later ones renew them. */
   private registerHandlers: (() => void) | undefined;
   /** What Nest has built for each decorated handler, by its name. */
   private readonly callbacks = new Map<unknown, MessageHandler>();
@@ -122,6 +123,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
   override addHandler(pattern: unknown, callback: MessageHandler, isEvent = false, extras: object = {}): void {
     this.isInUse = true;
     const text = patternText(pattern);
+    if (!this.hooking.isRegistering) throw new ConfigurationError(NOT_FROM_NEST, text);
     if (!isEvent) {
       const warning = `@MessagePattern '${text}' is not served here: this transport carries events only.`;
       return this.hasRegistered ? undefined : this.reporter.log('warn', `request ${text}`, warning);
@@ -131,7 +133,6 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     this.callbacks.set(name, callback);
     if (this.hasRegistered) return;
     try {
-      if (!this.hooking.isRegistering) throw new ConfigurationError(NOT_FROM_NEST, text);
       const invoke: Invoke = (invocation) => callPipeline(this.callbacks.get(name) as MessageHandler, invocation);
       this.table.add(text, { ...extras }, withProcessingHooks(invoke, this.hooks));
     } catch (error) {

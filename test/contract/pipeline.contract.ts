@@ -36,6 +36,7 @@ export function pipelineContract({ broker, start }: Contract) {
       });
       await t.send();
       expect(await t.outcomes(2)).toEqual(['retry', 'ack']);
+      expect([t.settled[0].outcome.delay, t.errors]).toEqual([10, []]);
     });
 
     it('makes a dead letter of what fails ValidationPipe, and handles the next message', async () => {

@@ -41,6 +41,13 @@ describe.each(['mqtt', 'pubsub'] as const)('on %s', (kind) => {
     expect(app.deliveries('jobs').map(({ payload }) => payload)).toEqual([1, 2, 3]);
   });
 
+  it('a decode that returns a promise is an error that quotes nothing', async () => {
+    const codec = { decode: (body: Buffer) => Promise.reject(new Error(String(body))) };
+    const app = await startJobs(kind, () => undefined, { handler: { codec } });
+    await app[kind].publish('jobs', 'secret');
+    expect(app.errors()).toMatchObject([{ message: expect.stringMatching(/retried.*: decode returned a promise/) }]);
+  });
+
   it('a codec needs only the half that is used', async () => {
     const encoding = { codec: { encode: () => '7' } };
     const app = await startJobs(kind, () => undefined, { module: encoding, handler: { codec: 'json' } });

@@ -35,6 +35,7 @@ describe('start-up fails for a typed decorator', () => {
     ['under a wrapper', [Wrapped, MqttEvent('a')], /is lost.*Put it above/],
     ['over another', [MqttEvent('a'), MqttEvent('b')], /is stacked/],
     ["over the other broker's", [MqttEvent('a'), PubSubEvent('bbb')], /is stacked/],
+    ['over one for another connection', [MqttEvent('a'), MqttEvent('a', { connection: 'edge' })], /is stacked/],
     ['over @EventPattern', [MqttEvent('a'), EventPattern<string>('b')], /is stacked/],
     ['under @EventPattern', [EventPattern<string>('b'), MqttEvent('a')], /is stacked/],
     ['over a wrapper that has hidden another', [MqttEvent('a'), Wrapped, MqttEvent('b')], /is stacked/],

@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { once } from 'node:events';
 import { ApplicationConfig } from '@nestjs/core';
 import { RpcException } from '@nestjs/microservices';
-import { HandlerOutcome } from 'nestjs-outcomes';
+import { HandlerOutcome, InvalidMessageError } from 'nestjs-outcomes';
 import { MqttServer } from 'nestjs-outcomes/mqtt';
 import {
   catchError,
@@ -19,6 +19,7 @@ import {
   retry,
   throwError,
   timeout,
+  toArray,
 } from 'rxjs';
 import { sleep, until } from '../support/wait.js';
 import { startEnhanced } from './support.js';
@@ -84,6 +85,22 @@ describe('a timeout interceptor', () => {
     const { send } = await startEnhanced(handle, { interceptors: [retrying] });
     expect(await send()).toMatchObject({ kind: 'ack' });
     expect(events).toEqual(['start, aborted: false', 'end', 'start, aborted: false']);
+  });
+
+  it.each([
+    [HandlerOutcome.drop(), failing, { kind: 'retry', error: 'handler failed' }],
+    [new Error('aborted'), () => undefined, { kind: 'ack' }],
+  ])('that retries takes the last call, though the one before throws %j late', async (late, last, end) => {
+    let calls = 0;
+    const transaction = (next: any) => from(lastValueFrom(next.handle()));
+    const retrying = (next: any) => next.handle().pipe(timeout(200), retry(1));
+    const { send } = await startEnhanced(
+      (_, { signal }) => (++calls > 1 ? last() : once(signal, 'abort').then(() => Promise.reject(late))),
+      {
+        interceptors: [retrying, transaction],
+      },
+    );
+    expect(await send()).toMatchObject(end);
   });
 
   it('aborts the signal before an interceptor around it has finished', async () => {
@@ -152,6 +169,26 @@ describe('an interceptor', () => {
     const { send } = await startEnhanced(() => calls++, { interceptors: [background] });
     expect(await send()).toMatchObject({ kind: 'ack' });
     expect(await until(() => calls)).toBe(1);
+  });
+
+  it.each([HandlerOutcome.ack(), HandlerOutcome.retryAfter('1h'), HandlerOutcome.deadLetter('no')])(
+    'that copies or collects values leaves %j as it is',
+    async (outcome) => {
+      for (const step of [map((value: object) => ({ ...value })), toArray()]) {
+        const { app, send } = await startEnhanced(() => outcome, {
+          interceptors: [(next) => next.handle().pipe(step)],
+        });
+        expect(await send()).toMatchObject({ error: undefined });
+        expect(app.deliveries('jobs')[0].outcome).toEqual(outcome);
+      }
+    },
+  );
+
+  it('can declare a message invalid', async () => {
+    const judging = (next: any) =>
+      next.handle().pipe(catchError(() => throwError(() => new InvalidMessageError('no such user'))));
+    const { send } = await startEnhanced(failing, { interceptors: [judging] });
+    expect(await send()).toMatchObject({ kind: 'deadLetter', reason: 'no such user' });
   });
 
   it('can retry a failed commit', async () => {

@@ -23,10 +23,10 @@ describe('start-up fails on a Nest', () => {
     await expect(starting).rejects.toMatchObject(refusal(/'createPipesFn' is gone/));
   });
 
-  it('that gives a handler in another way than through setupListeners', async () => {
+  it('that gives a handler in another way than through setupListeners', () => {
     const server = new MqttServer({ url: 'mqtt://127.0.0.1:1', clientId: 'svc' });
-    server.addHandler('a', async () => undefined, true);
-    const error = await new Promise((resolve) => void server.listen(resolve));
-    expect(error).toMatchObject({ message: expect.stringMatching(/one copy of that package, or use subscribe/) });
+    expect(() => server.addHandler('a', async () => undefined, true)).toThrow(
+      /one copy of that package, or use subscribe/,
+    );
   });
 });

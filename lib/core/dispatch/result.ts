@@ -22,6 +22,9 @@ const CUT_SHORT =
   'an interceptor stopped waiting for the handler, and gave neither an error nor an outcome. ' +
   'It must emit one, such as of(HandlerOutcome.retry())';
 
+/** One subscription or call, known by the number of cuts before it. */
+type Pass = number;
+
 /** The signal that a handler gets. */
 export interface Interruptible {
   interrupt(reason: unknown): void;
@@ -39,8 +42,8 @@ export class Result {
   private notedDepth = HANDLER;
   private wasThrown = false;
   private hasCalled = false;
-  /** How often an interceptor has stopped waiting. */
-  private cuts = 0;
+  /** The depths at which an interceptor has stopped waiting, in order. */
+  private readonly cuts: number[] = [];
   private isOver = false;
   private unfinishedCalls = 0;
   private waiters: (() => void)[] | undefined = undefined;
@@ -67,10 +70,10 @@ export class Result {
 
   /** Calls the handler, for the innermost place of the pipeline. A mistake in what it returns is thrown. */
   async call(handler: () => unknown): Promise<unknown> {
-    if (this.cuts > 0) await this.resumeAfterCut();
+    if (this.cuts.length > 0) await this.resumeAfterCut();
     // An interceptor that queues calls can get here after a timeout, when the run has lost its slot to its own retry.
     if (this.isOver && this.noted?.outcome?.kind !== 'ack') throw new Error(NOT_AWAITED);
-    const { cuts } = this;
+    const pass = this.cuts.length;
     this.hasCalled = true;
     this.unfinishedCalls++;
     try {
@@ -78,10 +81,10 @@ export class Result {
       if (isObservable(value)) return this.watchReturned(value);
       const mistake = mistakeIn(value);
       if (mistake) throw mistake;
-      if (this.cuts === cuts) this.note(verdictOfValue(value), HANDLER);
+      if (this.isAwaited(pass, HANDLER)) this.note(verdictOfValue(value), HANDLER);
       return value;
     } catch (error) {
-      this.noteThrown(verdictOfHandlerError(error), HANDLER);
+      if (this.isAwaited(pass, HANDLER)) this.noteThrown(verdictOfHandlerError(error), HANDLER);
       throw error;
     } finally {
       this.callFinished();
@@ -89,14 +92,20 @@ export class Result {
   }
 
   /** An interceptor has subscribed to what is inside it. It may do so again, to retry, and the last pass counts. */
-  entered(depth: number): void {
+  entered(depth: number): Pass {
     if (!this.isOver && this.notedDepth >= depth) this.noted = undefined;
+    return this.cuts.length;
+  }
+
+  /** False once an interceptor further out has stopped waiting for this pass, whose end then says nothing. */
+  isAwaited(pass: Pass, depth: number): boolean {
+    return pass === this.cuts.length || this.cuts.slice(pass).every((cut) => cut > depth);
   }
 
   emitted(value: unknown, depth: number): void {
-    if (isOutcome(value)) return this.note(verdictOfValue(value), depth);
-    const mistake = mistakeIn(value);
-    if (mistake) this.failed(mistake, depth);
+    if (isOutcome(value)) this.note(verdictOfValue(value), depth);
+    // The other mistakes are what a serializer or a wrapper rightly makes of an outcome.
+    else if (typeof value === 'function') this.failed(mistakeIn(value), depth);
   }
 
   failed(error: unknown, depth: number): void {
@@ -115,7 +124,7 @@ export class Result {
 
   /** An interceptor has unsubscribed before anything came. */
   cutShort(depth: number): void {
-    this.cuts++;
+    this.cuts.push(depth);
     this.interrupt(depth);
   }
 
@@ -129,15 +138,17 @@ export class Result {
 
   /** An interceptor that retries after its timeout must not have one message in the handler twice at once. */
   private async resumeAfterCut(): Promise<void> {
-    const { cuts } = this;
+    const pass = this.cuts.length;
     await (this.unfinishedCalls > 0 ? this.callsFinished() : undefined);
-    if (this.cuts !== cuts) throw new Error(NOT_AWAITED);
+    if (!this.isAwaited(pass, HANDLER)) throw new Error(NOT_AWAITED);
     if (!this.isOver) this.signal.resume();
   }
 
   private noteThrown(verdict: Verdict, depth: number): void {
-    if (verdict.failure && this.noted && this.wasThrown) verdict = this.noted;
-    else if (verdict.failure && this.noted?.outcome && !this.isOver) this.noted = undefined;
+    const { noted } = this;
+    const declaresInvalid = verdict.failure?.invalid && !noted?.failure?.invalid;
+    if (verdict.failure && noted && this.wasThrown && !declaresInvalid) verdict = noted;
+    else if (verdict.failure && noted?.outcome && !this.isOver) this.noted = undefined;
     this.note(verdict, depth, true);
   }
 

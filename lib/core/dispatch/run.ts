@@ -66,13 +66,23 @@ export class Run<D extends Delivery = Delivery> {
       return this.refuse(`the body has ${body.length} bytes, and maxPayloadBytes is ${maxPayloadBytes}`);
     }
     try {
-      this.#payload = codec.decode(body, this.message);
+      const payload = codec.decode(body, this.message);
+      if (payload instanceof Promise) return this.refusePromise(payload);
+      this.#payload = payload;
       this.#isDecoded = true;
     } catch (error) {
       // Another error's message may quote the body, as JSON.parse's does, so it stays in `cause`.
       if (isInvalidMessage(error)) this.#refusal = verdictOfError(error);
       else this.refuse(`the codec threw ${errorName(error)}`, error);
     }
+  }
+
+  /** The codec is at fault and not the message, so that is retried. */
+  private refusePromise(payload: Promise<unknown>): void {
+    payload.catch(() => undefined);
+    this.#refusal = verdictOfError(
+      new TypeError("decode returned a promise: use codec: 'bytes', and decode in a pipe"),
+    );
   }
 
   private findKey(): void {
