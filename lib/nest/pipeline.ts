@@ -48,12 +48,13 @@ export const pipelineHooks: PipelineHooks = {
   },
 };
 
-/** What a filter gives, in whichever form. Its own error is left out, unless that is an outcome: the first is the cause. */
+/** What a filter gives, in whichever form. Its own error is left out unless it decides something: the first is the cause. */
 function outcomesOf(runFilters: () => unknown): Observable<unknown> {
   return defer(async () => runFilters()).pipe(
     mergeMap((reply) => (isObservable(reply) ? reply : of(reply))),
     catchError((error: unknown) => {
-      const { outcome } = verdictOfError(error);
+      const { outcome, failure } = verdictOfError(error);
+      if (failure?.invalid) throw error;
       return outcome ? of(outcome) : EMPTY;
     }),
   );

@@ -91,16 +91,17 @@ describe('a timeout interceptor', () => {
     [HandlerOutcome.drop(), failing, { kind: 'retry', error: 'handler failed' }],
     [new Error('aborted'), () => undefined, { kind: 'ack' }],
   ])('that retries takes the last call, though the one before throws %j late', async (late, last, end) => {
-    let calls = 0;
     const transaction = (next: any) => from(lastValueFrom(next.handle()));
     const retrying = (next: any) => next.handle().pipe(timeout(200), retry(1));
-    const { send } = await startEnhanced(
-      (_, { signal }) => (++calls > 1 ? last() : once(signal, 'abort').then(() => Promise.reject(late))),
-      {
+    for (const form of [(work: Promise<unknown>) => work, (work: Promise<unknown>) => from(work)]) {
+      let calls = 0;
+      const work = async (signal: AbortSignal) =>
+        ++calls > 1 ? last() : once(signal, 'abort').then(() => Promise.reject(late));
+      const { send } = await startEnhanced((_, { signal }) => form(work(signal)), {
         interceptors: [retrying, transaction],
-      },
-    );
-    expect(await send()).toMatchObject(end);
+      });
+      expect(await send()).toMatchObject(end);
+    }
   });
 
   it('aborts the signal before an interceptor around it has finished', async () => {
@@ -184,6 +185,12 @@ describe('an interceptor', () => {
     },
   );
 
+  it('makes no ack by emitting its own error as a value', async () => {
+    const careless = (next: any) => failingCommit(next).pipe(catchError((error) => of(error)));
+    const { send } = await startEnhanced(() => undefined, { interceptors: [careless] });
+    expect(await send()).toMatchObject({ kind: 'retry', error: expect.stringContaining('commit failed') });
+  });
+
   it('can declare a message invalid', async () => {
     const judging = (next: any) =>
       next.handle().pipe(catchError(() => throwError(() => new InvalidMessageError('no such user'))));
@@ -230,12 +237,13 @@ it.each([
   ['a bare outcome', () => HandlerOutcome.drop(), 'drop'],
   ['a promise of an Observable', async () => of(HandlerOutcome.drop()), 'drop'],
   ['a thrown outcome', () => throwError(() => new RpcException(HandlerOutcome.drop())), 'drop'],
+  ['an InvalidMessageError', () => throwError(() => new InvalidMessageError('handler failed')), 'deadLetter'],
   ['nothing at all', () => EMPTY, 'retry'],
   ['its own crash', (error: any) => error.response.status(500), 'retry'],
 ])('takes from a filter %s', async (_, filter, kind) => {
   for (const interceptors of [[], [(next: any) => next.handle()]]) {
     const { send } = await startEnhanced(failing, { filter, interceptors });
-    expect(await send()).toMatchObject({ kind, error: kind === 'retry' ? 'handler failed' : undefined });
+    expect(await send()).toMatchObject({ kind, error: kind === 'drop' ? undefined : 'handler failed' });
   }
 });
 

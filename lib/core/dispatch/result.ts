@@ -3,6 +3,7 @@ import { isOutcome } from '../outcome.js';
 import type { Verdict } from '../policy.js';
 import {
   ACKED,
+  handlerMistakeIn,
   mistakeIn,
   verdictOfError,
   verdictOfHandlerError,
@@ -78,8 +79,8 @@ export class Result {
     this.unfinishedCalls++;
     try {
       const value: unknown = await handler();
-      if (isObservable(value)) return this.watchReturned(value);
-      const mistake = mistakeIn(value);
+      if (isObservable(value)) return this.watchReturned(value, pass);
+      const mistake = handlerMistakeIn(value);
       if (mistake) throw mistake;
       if (this.isAwaited(pass, HANDLER)) this.note(verdictOfValue(value), HANDLER);
       return value;
@@ -103,9 +104,9 @@ export class Result {
   }
 
   emitted(value: unknown, depth: number): void {
-    if (isOutcome(value)) this.note(verdictOfValue(value), depth);
-    // The other mistakes are what a serializer or a wrapper rightly makes of an outcome.
-    else if (typeof value === 'function') this.failed(mistakeIn(value), depth);
+    if (isOutcome(value)) return this.note(verdictOfValue(value), depth);
+    const mistake = mistakeIn(value);
+    if (mistake) this.failed(mistake, depth);
   }
 
   failed(error: unknown, depth: number): void {
@@ -174,26 +175,26 @@ export class Result {
   }
 
   /** A handler that returns an Observable has finished when that has, and its last outcome counts. */
-  private watchReturned(source: Observable<unknown>): Observable<unknown> {
+  private watchReturned(source: Observable<unknown>, pass: Pass): Observable<unknown> {
     return new Observable((subscriber) => {
       let last: Verdict | undefined;
       let hasEnded = false;
       const fail = (error: unknown): void => {
         hasEnded = true;
-        this.noteThrown(verdictOfHandlerError(error), HANDLER);
+        if (this.isAwaited(pass, HANDLER)) this.noteThrown(verdictOfHandlerError(error), HANDLER);
         subscriber.error(error);
       };
       this.unfinishedCalls++;
       const subscription = source.subscribe({
         next: (value) => {
           if (isOutcome(value)) last = verdictOfValue(value);
-          const mistake = mistakeIn(value);
+          const mistake = handlerMistakeIn(value);
           if (mistake) fail(mistake);
           else subscriber.next(value);
         },
         error: fail,
         complete: () => {
-          if (!hasEnded) this.note(last ?? ACKED, HANDLER);
+          if (!hasEnded && this.isAwaited(pass, HANDLER)) this.note(last ?? ACKED, HANDLER);
           hasEnded = true;
           subscriber.complete();
         },

@@ -10,21 +10,24 @@ export function verdictOfValue(value: unknown): Verdict {
   return value !== ACKED.outcome && isOutcome(value) ? { outcome: value, failure: undefined } : ACKED;
 }
 
-/** The error for a value that is no outcome, and that nobody can have meant as an ack. */
+/** The error for a value that is no outcome, and that no part of a pipeline can have meant as an ack. */
 export function mistakeIn(value: unknown): Error | undefined {
   if (typeof value === 'function') {
     return new TypeError(`a function was returned in place of an outcome. Call it: ${value.name || 'it'}()`);
   }
-  if (typeof value !== 'object' || value === null) return undefined;
+  if (typeof value !== 'object' || !(value instanceof Error || isNativeError(value))) return undefined;
+  return new TypeError(`an error was returned, not thrown: ${describeError(value)}`, { cause: value });
+}
+
+/** A handler has more ways to be wrong than an interceptor, which may rightly copy or collect what passes. */
+export function handlerMistakeIn(value: unknown): Error | undefined {
   if (Array.isArray(value)) {
     if (value.some(isOutcome)) return new TypeError('an array of outcomes was returned. Return one outcome');
-    return value.some(isPromise) ? new TypeError('an array of promises was returned. Await them first') : undefined;
-  }
-  if (isCopyOfOutcome(value)) {
+    if (value.some(isPromise)) return new TypeError('an array of promises was returned. Await them first');
+  } else if (typeof value === 'object' && value !== null && isCopyOfOutcome(value)) {
     return new TypeError("a copy of an outcome was returned, as from a spread or JSON. Return HandlerOutcome's own");
   }
-  if (!(value instanceof Error || isNativeError(value))) return undefined;
-  return new TypeError(`an error was returned, not thrown: ${describeError(value)}`, { cause: value });
+  return mistakeIn(value);
 }
 
 /** Only of those outcomes that keep the message. */
