@@ -34,6 +34,7 @@ export interface ModuleContext {
 export class OutcomesApp {
   readonly servers: AppServer[] = [];
   isBootstrapped = false;
+  private areDeclarationsSound = false;
   private readonly onDemand = new Set<string>();
 
   constructor(
@@ -62,7 +63,7 @@ export class OutcomesApp {
   }
 
   checkHandlers(server: AppServer): void {
-    checkDeclarations(this.discovery);
+    this.checkDeclarationsOnce();
     checkHandlers(this.sources, server, this.servers);
   }
 
@@ -76,7 +77,7 @@ export class OutcomesApp {
   }
 
   async bootstrap(): Promise<void> {
-    checkDeclarations(this.discovery);
+    this.checkDeclarationsOnce();
     const logger = new Logger('Outcomes');
     for (const text of handlerWarnings(this.sources, this.servers, connectedTransports(this.modules)))
       logger.warn(text);
@@ -87,6 +88,13 @@ export class OutcomesApp {
   async drain(): Promise<void> {
     this.onDemand.clear();
     await Promise.all(this.servers.map((server) => server.close()));
+  }
+
+  /** It visits every provider, and is asked for by each server and at bootstrap, in any order. */
+  private checkDeclarationsOnce(): void {
+    if (this.areDeclarationsSound) return;
+    checkDeclarations(this.discovery);
+    this.areDeclarationsSound = true;
   }
 }
 

@@ -10,19 +10,19 @@ function fieldsOf(value: unknown): Fields {
   return typeof value === 'object' && value !== null ? (value as Fields) : {};
 }
 
-function resultOf(value: unknown, method: string): unknown {
+function callIfPresent(value: unknown, method: string): unknown {
   const getter = fieldsOf(value)[method];
   return typeof getter === 'function' ? getter.call(value) : undefined;
 }
 
 /** What an `RpcException` was made with. */
 export function rpcContent(error: unknown): unknown {
-  return resultOf(error, 'getError');
+  return callIfPresent(error, 'getError');
 }
 
 /** Nest's `BadRequestException`, or a subclass. A 400 that a handler got from another service is none. */
 export function isBadRequest(error: unknown): boolean {
-  if (resultOf(error, 'getStatus') !== 400) return false;
+  if (callIfPresent(error, 'getStatus') !== 400) return false;
   for (let link: unknown = error; link; link = Object.getPrototypeOf(link)) {
     if ((link as object).constructor?.name === 'BadRequestException') return true;
   }
@@ -36,18 +36,18 @@ export function isSchemaError(error: unknown): boolean {
 
 export function statusOf(error: unknown): number | undefined {
   const { status, statusCode } = fieldsOf(error);
-  const codes = [resultOf(error, 'getStatus'), statusCode, status];
+  const codes = [callIfPresent(error, 'getStatus'), statusCode, status];
   // Some apps put a gRPC code there.
   return codes.find((code): code is number => typeof code === 'number' && code >= 100);
 }
 
 /** The `message` of an `HttpException`'s response. */
 export function responseMessage(error: unknown): unknown {
-  return fieldsOf(resultOf(error, 'getResponse')).message;
+  return fieldsOf(callIfPresent(error, 'getResponse')).message;
 }
 
 /**
- * The validation errors that something carries, each with its field and without the value: those of class-validator,
+ * The validation errors that something carries, each as its field and its message: those of class-validator,
  * of a Standard Schema, and the messages of Nest's pipes, as a list or by field.
  */
 export function brokenRules(carrier: unknown): string[] {
@@ -62,7 +62,7 @@ function* rulesIn(carrier: unknown, wrappers: number): Iterable<string> {
     for (const item of carrier) yield* typeof item === 'string' ? [item] : rulesOf(item, '');
     return;
   }
-  const { message, errors, issues, fieldErrors } = fieldsOf(resultOf(carrier, 'getResponse') ?? carrier);
+  const { message, errors, issues, fieldErrors } = fieldsOf(callIfPresent(carrier, 'getResponse') ?? carrier);
   const inner = [issues, errors, fieldErrors, message].find(
     (candidate) => typeof candidate === 'object' && candidate !== null,
   );
