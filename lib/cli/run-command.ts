@@ -9,10 +9,11 @@ export async function runCommand(args: string[], env: NodeJS.ProcessEnv): Promis
   const terminal = new Terminal(args.includes('--json'));
   try {
     const invocation = parseInvocation(args);
-    const { subscription, topic } = invocation.flags;
+    const { subscription, topic, redis, postgres } = invocation.flags;
+    const isOnTopic = topic !== undefined || (subscription !== undefined && (redis ?? postgres) === undefined);
     if (invocation.command === 'help') console.log(HELP);
-    else if (subscription ?? topic) await (await import('./pubsub-command.js')).runOnPubSub(invocation, terminal);
-    else await (await import('./mqtt-commands.js')).runOnMqtt(invocation, env, terminal);
+    else if (isOnTopic) await (await import('./pubsub-command.js')).runOnPubSub(invocation, terminal);
+    else await (await import('./store-commands.js')).runOnStore(invocation, env, terminal);
     return 0;
   } catch (error) {
     terminal.note(describeError(error));

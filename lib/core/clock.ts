@@ -4,8 +4,10 @@ export interface Timer {
 
 /** The library's only source of time and chance, so that tests can pause it. */
 export interface Clock {
-  /** Milliseconds since the epoch. */
+  /** Milliseconds since the epoch, for what is stored or shown. It may step either way. */
   now(): number;
+  /** Milliseconds on a scale that never steps, for every wait within the process. */
+  elapsed(): number;
   /** Calls back once `ms` have passed, never sooner. */
   after(ms: number, callback: () => void): Timer;
   /**
@@ -21,6 +23,7 @@ const LONGEST_NATIVE_TIMER = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
   now: () => Date.now(),
+  elapsed: () => performance.now(),
   random: () => Math.random(),
 
   after(ms, callback) {
@@ -57,6 +60,10 @@ export class ClockScope implements Clock {
     return this.clock.now();
   }
 
+  elapsed(): number {
+    return this.clock.elapsed();
+  }
+
   random(): number {
     return this.clock.random();
   }
@@ -90,6 +97,48 @@ export class ClockScope implements Clock {
       },
     };
   }
+}
+
+/** A time since the epoch, on the scale of `elapsed`. */
+export function toElapsed(clock: Clock, time: number): number {
+  return time - clock.now() + clock.elapsed();
+}
+
+export function toEpoch(clock: Clock, elapsed: number): number {
+  return Math.round(elapsed - clock.elapsed() + clock.now());
+}
+
+/** One timer that is only ever brought forward. Times are on the scale of `elapsed`. */
+export class Alarm {
+  private timer: Timer | undefined;
+  private ringsAt = Infinity;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly ring: () => void,
+  ) {}
+
+  ringBy(time: number): void {
+    if (time >= this.ringsAt) return;
+    this.timer?.cancel();
+    this.ringsAt = time;
+    const wait = time - this.clock.elapsed();
+    this.timer = wait > 0 ? this.clock.after(wait, this.fire) : this.clock.linger(0, this.fire);
+  }
+
+  ringIn(ms: number): void {
+    this.ringBy(this.clock.elapsed() + ms);
+  }
+
+  cancel(): void {
+    this.timer?.cancel();
+    this.ringsAt = Infinity;
+  }
+
+  private readonly fire = (): void => {
+    this.ringsAt = Infinity;
+    this.ring();
+  };
 }
 
 export function sleep(clock: Clock, ms: number): Promise<void> {

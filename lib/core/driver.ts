@@ -24,8 +24,10 @@ export interface RouteState {
   readonly connection: ConnectionStatus;
   /** Retries that wait for their time. */
   readonly waiting: number;
-  /** What is wrong now, each in a sentence that names the cause. Any makes the handler degraded. */
-  readonly problems: readonly string[];
+  /** Outcomes that the store has yet to confirm. */
+  readonly storing: number;
+  /** What is wrong now, each in a sentence that names the cause. Any but undefined makes the handler degraded. */
+  readonly problems: readonly (string | undefined)[];
 }
 
 export interface WaitingRetry {

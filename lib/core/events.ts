@@ -17,7 +17,7 @@ export interface DeadLetterEvent<D extends Delivery = Delivery> {
   readonly handler: string;
   readonly delivery: D;
   readonly reason: string;
-  /** The topic that it was published to; undefined if it went only to MQTT's dead shelf. */
+  /** The topic that it was published to; undefined if it went only to the shelf. */
   readonly topic: string | undefined;
 }
 

@@ -9,6 +9,8 @@ export interface HandlerHealth {
   readonly queued: number;
   /** Retries that wait for their time. */
   readonly waiting: number;
+  /** Outcomes that the retry store has yet to confirm. */
+  readonly storing: number;
   readonly lastDelivery: Date | undefined;
   readonly lastError: { readonly at: Date; readonly message: string } | undefined;
   /** What is wrong now. */

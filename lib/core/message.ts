@@ -5,6 +5,8 @@ export interface History {
   /** Returns without a delay, in a row. */
   readonly immediateReturns: number;
   readonly errors: number;
+  /** Whether the last delay that it asked for was over the handler's `maxDelay`. */
+  readonly wasRefused?: boolean;
   /** The W3C `traceparent` of the first delivery, where it was traced. */
   readonly firstSpan?: string;
 }
@@ -32,6 +34,15 @@ export interface Dead {
 
 export type Settlement = { readonly action: 'ack' } | Retry | Dead;
 
+/** What is done around the run of a message that may have ended an earlier process. */
+export interface Precaution {
+  /** Whether no other handler may run meanwhile. */
+  readonly needsSolitude: boolean;
+  /** Resolves, and never rejects, once a crash would be blamed on this run. */
+  before(isAlone: boolean): Promise<void>;
+  after(): void;
+}
+
 /**
  * One delivery to one handler, as a driver hands it to the core.
  * The core ends it in exactly one way: `settle`, `release`, or `begin` returning false.
@@ -45,10 +56,12 @@ export abstract class Message<D extends Delivery = Delivery> {
   /** Messages with one key run one at a time, unless the handler has an `orderBy` of its own. */
   orderKey: string | undefined = undefined;
   history: History = NO_HISTORY;
-  /** When this retry fell due, if the driver knows. */
+  /** When this retry fell due, on the scale of `elapsed`, if the driver knows. */
   dueAt: number | undefined = undefined;
   /** From this time on it must not be handled. */
   expiresAt: number | undefined = undefined;
+  /** Why it is a dead letter without a run. */
+  deadReason: string | undefined = undefined;
   /** The first backoff where the user has set none. */
   defaultBackoff = 1000;
 
@@ -57,6 +70,11 @@ export abstract class Message<D extends Delivery = Delivery> {
 
   get signal(): AbortSignal {
     return (this.controller ??= new AbortController()).signal;
+  }
+
+  /** Whether the driver can honour a delay over the handler's `maxDelay`. */
+  get mayWaitAnyTime(): boolean {
+    return false;
   }
 
   /** Aborts the signal for good. */
@@ -74,7 +92,12 @@ export abstract class Message<D extends Delivery = Delivery> {
     if (!this.isAborted) this.controller = undefined;
   }
 
-  /** Asked when its turn has come. False means that the driver has taken it back. */
+  /** Asked when its turn has come, before `begin`. */
+  precaution(): Precaution | undefined {
+    return undefined;
+  }
+
+  /** Asked just before it runs. False means that the driver has taken it back. */
   begin(): boolean {
     return true;
   }

@@ -36,7 +36,8 @@ export function decide(verdict: Verdict, past: Past, settings: PolicySettings, r
   if (outcome?.kind === 'ack' || outcome?.kind === 'drop') return ACK;
 
   const errors = past.history.errors + (failure ? 1 : 0);
-  const history: History = { ...past.history, errors, immediateReturns: 0 };
+  const { wasRefused: _wasRefused, ...earlier } = past.history;
+  const history: History = { ...earlier, errors, immediateReturns: 0 };
   const dead = (reason: string): Settlement => ({
     action: 'dead',
     reason: safeText(reason),
@@ -56,18 +57,17 @@ export function decide(verdict: Verdict, past: Past, settings: PolicySettings, r
   }
 
   const asked = outcome ? outcome.delay : backoff(past.attempt);
-  const refused = asked > (settings.maxDelay ?? Infinity);
-  if (asked > 0 && !refused) return { action: 'retry', delay: asked, requested: !!outcome, history };
+  const { maxDelay = Infinity } = settings;
+  const wasRefused = asked > maxDelay;
+  const retry = { action: 'retry', requested: !!outcome, ...(wasRefused && { refusedDelay: asked }) } as const;
+  if (asked > 0 && !wasRefused) return { ...retry, delay: asked, history };
+  // Back at once every time, it would spend all its attempts in a second.
+  if (wasRefused && past.history.wasRefused) return { ...retry, delay: maxDelay, history: { ...history, wasRefused } };
 
   const immediateReturns = past.history.immediateReturns + 1;
   const brakeStep = immediateReturns - FREE_IMMEDIATE_RETURNS;
-  return {
-    action: 'retry',
-    delay: brakeStep > 0 ? backoff(brakeStep) : 0,
-    requested: !!outcome,
-    history: { ...history, immediateReturns },
-    ...(refused && { refusedDelay: asked }),
-  };
+  const delay = brakeStep > 0 ? backoff(brakeStep) : 0;
+  return { ...retry, delay, history: { ...history, immediateReturns, ...(wasRefused && { wasRefused }) } };
 }
 
 /** The backoff for the `step`th time in a row, from 1. Throws what a user's backoff function throws. */

@@ -65,7 +65,7 @@ export class Reporter<D extends Delivery = Delivery> {
 
   /** The first line of a `kind` is written at once. Those in the next ten seconds become one, with their count. */
   log(level: Level, kind: string, text: string, stackOf?: unknown): void {
-    const now = this.clock.now();
+    const now = this.clock.elapsed();
     const quiet = this.lines.get(kind);
     if (quiet && (quiet.skipped || now < quiet.until)) {
       const wait = Math.min(quiet.until - now, LOG_INTERVAL);
@@ -91,7 +91,7 @@ export class Reporter<D extends Delivery = Delivery> {
     if (!skipped) return;
     const { level, count, last, timer } = skipped;
     timer.cancel();
-    this.lines.set(kind, { until: this.clock.now() + LOG_INTERVAL });
+    this.lines.set(kind, { until: this.clock.elapsed() + LOG_INTERVAL });
     this.logger[level](safeText(last) + (count > 1 ? ` (and ${count - 1} more like it since the last such line)` : ''));
   }
 }

@@ -9,10 +9,10 @@ export interface Runtime {
   readonly clock: Clock;
   readonly observer?: Observer;
   /**
-   * Stand-ins for the network: an `MqttConnector` under `mqtt`, a `PubSubConnector` under `pubsub`.
-   * Where they are given, a transport opens no other connection either, such as a retry store's.
+   * Stand-ins for the network: an `MqttConnector` under `mqtt`, a `PubSubConnector` under `pubsub`, and a
+   * `StoreConnector` under `store`.
    */
-  readonly connectors?: { readonly mqtt: unknown; readonly pubsub: unknown };
+  readonly connectors?: { readonly mqtt: unknown; readonly pubsub: unknown; readonly store?: unknown };
 }
 
 export const systemRuntime: Runtime = { clock: systemClock };

@@ -1,19 +1,20 @@
 import { Heap } from 'heap-js';
-import type { Clock, Timer } from './clock.js';
+import { Alarm, type Clock } from './clock.js';
 
 /**
- * Hands each item to `onDue` at its time, never sooner, on one timer however many wait.
+ * Hands each item to `onDue` at its time on the scale of `elapsed`, never sooner, on one timer however many wait.
  * An item cannot be taken out: its owner marks it, and ignores it when it falls due.
  */
 export class Schedule<Item extends { readonly dueAt: number }> {
   private readonly heap = new Heap<Item>((a, b) => a.dueAt - b.dueAt);
-  private timer: Timer | undefined;
-  private timerDueAt = Infinity;
+  private readonly alarm: Alarm;
 
   constructor(
     private readonly clock: Clock,
     private readonly onDue: (item: Item) => void,
-  ) {}
+  ) {
+    this.alarm = new Alarm(clock, () => this.fire());
+  }
 
   get size(): number {
     return this.heap.length;
@@ -21,30 +22,24 @@ export class Schedule<Item extends { readonly dueAt: number }> {
 
   add(item: Item): void {
     this.heap.push(item);
-    this.arm();
+    this.alarm.ringBy(item.dueAt);
   }
 
   /** Empties the schedule, and returns what was waiting in no particular order. */
   clear(): Item[] {
     const items = this.heap.toArray();
     this.heap.clear();
-    this.timer?.cancel();
-    this.timerDueAt = Infinity;
+    this.alarm.cancel();
     return items;
   }
 
-  private arm(): void {
-    const dueAt = this.heap.peek()?.dueAt ?? Infinity;
-    if (dueAt >= this.timerDueAt) return;
-    this.timer?.cancel();
-    this.timerDueAt = dueAt;
-    this.timer = this.clock.after(dueAt - this.clock.now(), () => this.fire());
+  private get nextDueAt(): number {
+    return this.heap.peek()?.dueAt ?? Infinity;
   }
 
   private fire(): void {
-    const now = this.clock.now();
-    while ((this.heap.peek()?.dueAt ?? Infinity) <= now) this.onDue(this.heap.pop() as Item);
-    this.timerDueAt = Infinity;
-    this.arm();
+    const now = this.clock.elapsed();
+    while (this.nextDueAt <= now) this.onDue(this.heap.pop() as Item);
+    this.alarm.ringBy(this.nextDueAt);
   }
 }

@@ -1,12 +1,13 @@
 import { type Clock, ClockScope, finishesWithin } from './clock.js';
 import type { Delivery } from './delivery.js';
 import { Dispatcher, type Handler } from './dispatch/dispatcher.js';
-import type { ConnectionStatus, Driver, DriverHost } from './driver.js';
+import type { ConnectionStatus, Driver, DriverHost, RouteState } from './driver.js';
 import { formatDuration } from './duration.js';
 import { describeError, OutcomesError } from './errors.js';
 import type { HandlerSettings } from './options/handler-options.js';
 import { type HandlerHealth, handlerStatus, type ServerHealth, serverStatus } from './health.js';
 import type { Observer } from './dispatch/observer.js';
+import { Turns } from './dispatch/turns.js';
 import type { Reporter } from './reporter.js';
 
 const BOOTSTRAP_PATIENCE = 30_000;
@@ -97,26 +98,30 @@ export class Session<Settings extends HandlerSettings, D extends Delivery> {
   }
 
   private healthOf(dispatcher: Dispatcher<Settings, D>): HandlerHealth {
-    const { connection, waiting, problems } =
-      this.phase === 'opening' || this.phase === 'closed'
-        ? { connection: this.closing ? ('disconnected' as const) : ('connecting' as const), waiting: 0, problems: [] }
-        : this.driver.state(dispatcher);
-    const all = this.phase === 'open' ? [...problems, NOT_BOOTSTRAPPED] : problems;
+    const isOpen = this.phase === 'open' || this.phase === 'running';
+    const state: RouteState = isOpen
+      ? this.driver.state(dispatcher)
+      : { connection: this.closing ? 'disconnected' : 'connecting', waiting: 0, storing: 0, problems: [] };
+    const { connection, waiting, storing } = state;
+    const own = this.phase === 'open' ? NOT_BOOTSTRAPPED : dispatcher.gate.problem();
+    const problems = [...state.problems, own].filter((problem) => problem !== undefined);
     return {
-      status: handlerStatus(connection, all),
+      status: handlerStatus(connection, problems),
       connection,
       running: dispatcher.running.size,
       queued: dispatcher.gate.queued,
       waiting,
+      storing,
       lastDelivery: dispatcher.lastDeliveryAt === undefined ? undefined : new Date(dispatcher.lastDeliveryAt),
       lastError: dispatcher.settler.lastError,
-      problems: all,
+      problems,
     };
   }
 
   private dispatcherFor(handler: Handler<Settings>): Dispatcher<Settings, D> {
     const { clock, observers } = this;
-    const dispatcher = new Dispatcher(handler, { clock, observers, reporter: this.context.reporter });
+    const turns = Turns.of(this.context.clock);
+    const dispatcher = new Dispatcher(handler, { clock, observers, turns, reporter: this.context.reporter });
     this.dispatchers.push(dispatcher);
     return dispatcher;
   }

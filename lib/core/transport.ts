@@ -13,10 +13,16 @@ export interface Transport<Settings extends HandlerSettings = HandlerSettings, D
   readonly replaces?: NestTransport;
   /** OpenTelemetry's `messaging.system`. */
   readonly system: string;
+  /** Whether topics often hold an id, such as a device's, which rules them out as the names of spans. */
+  readonly hasManyTopics: boolean;
   /** The options that a server passes on to its handlers as defaults. */
   readonly handlerKeys: readonly string[];
   /** Checks one handler's merged options, less `name` and `connection`. */
-  handlerSettings(options: Readonly<Record<string, unknown>>, handler: { name: string; pattern: string }): Settings;
+  handlerSettings(
+    options: Readonly<Record<string, unknown>>,
+    handler: { name: string; pattern: string },
+    serverOptions: object,
+  ): Settings;
   /** The span attributes that only this broker knows, under OpenTelemetry's messaging conventions. */
   spanAttributes(delivery: D): Record<string, string | number | undefined>;
 }

@@ -1,6 +1,6 @@
 import { MqttContext } from '@nestjs/microservices';
 import type { Delivery, Headers } from '../core/delivery.js';
-import { headersOf } from './consumer/properties.js';
+import { headersOf } from './properties.js';
 import type { InboundPacket } from './link.js';
 
 /** What a delivery is a view of. */

@@ -1,18 +1,12 @@
 import { z } from 'zod';
 import { ConfigurationError } from '../core/errors.js';
-import { checkOptions, handlerShape, option, textOption } from '../core/options/schemas.js';
+import { checkOptions, handlerShape, option, readFlag, textOption } from '../core/options/schemas.js';
 import { safeText } from '../core/safe-text.js';
 import { filterFault, FilterIndex, splitShare, topicFault } from './connection/topics.js';
 import type { MqttHandlerSettings } from './settings.js';
 
 const DEFAULT_TIMEOUT = 600_000;
 const MAX_ERRORS = 100;
-
-/** Configuration comes from the environment, where a flag is text. */
-function flag(value: unknown): boolean | undefined {
-  if (value === true || value === 'true') return true;
-  return value === false || value === 'false' ? false : undefined;
-}
 
 function isTopic(value: unknown): value is string {
   return typeof value === 'string' && topicFault(value) === undefined;
@@ -32,13 +26,13 @@ export const handlerDefaultsShape = {
     (value) => ([0, 1] as const).find((qos) => value === qos || value === String(qos)),
   ).default(1),
   group: option("a name with no '/', '+' or '#', or false for none", (value) => {
-    if (flag(value) === false) return false;
+    if (readFlag(value) === false) return false;
     return isTopic(value) && !value.includes('/') ? value : undefined;
   }).optional(),
   retained: z.enum(['deliver', 'skip'], "give 'deliver' or 'skip'").default('deliver'),
   retryTopic: option(
     'true, false, or a topic with no wildcard',
-    (value) => flag(value) ?? (isTopic(value) ? value : undefined),
+    (value) => readFlag(value) ?? (isTopic(value) ? value : undefined),
   ).optional(),
 };
 

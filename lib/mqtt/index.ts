@@ -1,11 +1,11 @@
+export * from '../store/public.js';
 export { MqttDelivery } from './delivery.js';
 export { MqttEvent } from './mqtt-event.decorator.js';
 export { MqttModule } from './mqtt.module.js';
 export { MqttServer } from './mqtt.server.js';
-export * from './operations/index.js';
+export type { DrainOptions } from './operations/drain.js';
+export { type OperationsOptions, StoreOperations } from './operations/store-operations.js';
 export type { MqttHandlerOptions, MqttOptions } from './options.js';
 export { MqttPublisher } from './publisher/mqtt.publisher.js';
 export type { MqttPublishOptions } from './publisher/publish-options.js';
-export { RedisRetryStore } from './stores/redis/redis-store.js';
-export type { RecordHolder, RetryRecord, RetryStore, ShelvedLetter, StoreContext } from './stores/retry-store.js';
 export { MQTT } from './transport.js';

@@ -85,6 +85,11 @@ export interface MqttLink {
   unwrap(): unknown;
 }
 
+/** Has the present link, or none while the broker is away. */
+export interface LinkSource {
+  readonly link: MqttLink | undefined;
+}
+
 export interface LinkListener {
   /** CONNACK has come. Called before any `message`. */
   connected(link: MqttLink): void;

@@ -1,7 +1,7 @@
 import type { Driver, DriverHost } from '../core/driver.js';
 import type { ModuleContext } from '../nest/outcomes-app.js';
 import { OutcomeServer } from '../nest/server.js';
-import { MqttDriver } from './consumer/driver.js';
+import { MqttDriver } from './driver.js';
 import type { MqttDelivery } from './delivery.js';
 import { checkMqttOptions, type MqttHandlerOptions, type MqttOptions } from './options.js';
 import type { MqttHandlerSettings, MqttSettings } from './settings.js';

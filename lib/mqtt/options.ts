@@ -3,12 +3,12 @@ import type { HandlerIdentity, HandlerOptions, ServerOptions } from '../core/opt
 import { checkOptions, countOption, moduleShape, option } from '../core/options/schemas.js';
 import type { PublisherOptions } from '../nest/publisher.js';
 import { type Runtime, systemRuntime } from '../core/runtime.js';
+import { readSharedStore, type SharedRetryStore, type StoreLimitOptions, storeLimitsShape } from '../store/options.js';
 import type { ConnectionOptions } from './connection/connection-options.js';
 import { connectionShape, endpointOf } from './connection/options.js';
 import type { MqttDelivery } from './delivery.js';
 import { handlerDefaultsShape, topicOption } from './handler-settings.js';
 import type { MqttSettings } from './settings.js';
-import type { RetryStoreOption } from './stores/create-store.js';
 
 /** Options that an MQTT handler takes. On the server, each is the default for its handlers. */
 export interface MqttHandlerDefaults extends HandlerOptions<MqttDelivery> {
@@ -32,16 +32,14 @@ export interface MqttHandlerOverrides extends MqttHandlerDefaults {
 
 export interface MqttHandlerOptions extends MqttHandlerOverrides, HandlerIdentity {}
 
-export interface MqttConsumerOptions {
+export interface MqttConsumerOptions extends StoreLimitOptions {
   /** `'ephemeral'` suits a client id that never returns: a graceful stop ends the session. Default `'persistent'`. */
   session?: 'persistent' | 'ephemeral';
   /** Where waiting retries and shelved dead letters are kept. Default `'retained'`. */
-  retryStore?: RetryStoreOption;
+  retryStore?: 'retained' | 'memory' | SharedRetryStore;
   /** Names this service's part of the store. Default `nestjs-outcomes/<group or clientId>`. */
   storePrefix?: string;
-  /** Waiting retries. At the limit, a message that needs another stays unacknowledged. Default 100,000. */
-  maxPending?: number;
-  /** The same for their bytes. Default 512 MiB. */
+  /** Bytes of waiting retries, where they wait in memory: in the retained store and `'memory'`. Default 512 MiB. */
   maxPendingBytes?: number;
   /** Bytes of messages received and not yet settled. At the limit, reading pauses. Default 128 MiB. */
   maxQueuedBytes?: number;
@@ -63,12 +61,11 @@ const shape = {
   ...handlerDefaultsShape,
   ...moduleShape,
   session: z.enum(['persistent', 'ephemeral'], "give 'persistent' or 'ephemeral'").default('persistent'),
-  retryStore: option("'retained', 'memory', or a store such as new RedisRetryStore(client)", (value) => {
-    const isStore = typeof (value as { park?: unknown } | null)?.park === 'function';
-    return isStore || value === 'retained' || value === 'memory' ? (value as RetryStoreOption) : undefined;
-  }).default('retained'),
+  ...storeLimitsShape,
+  retryStore: option("'retained', 'memory', new RedisRetryStore(client) or new PostgresRetryStore(pool)", (value) =>
+    value === 'retained' || value === 'memory' ? value : readSharedStore(value),
+  ).default('retained'),
   storePrefix: topicOption.optional(),
-  maxPending: countOption().default(100_000),
   maxPendingBytes: countOption().default(512 * MEBIBYTE),
   maxQueuedBytes: countOption().default(128 * MEBIBYTE),
 };

@@ -1,18 +1,16 @@
 import type { HandlerSettings } from '../core/options/handler-options.js';
 import type { ModuleSettings } from '../core/transport.js';
+import type { SharedRetryStore, StoreLimits } from '../store/options.js';
 import type { Endpoint } from './connection/endpoint.js';
-import type { RetryStoreOption } from './stores/create-store.js';
 
 /** A module's options, checked, with defaults filled in and durations in milliseconds. */
-export interface MqttSettings extends ModuleSettings {
+export interface MqttSettings extends ModuleSettings, StoreLimits {
   readonly endpoint: Endpoint;
   readonly clientId?: string;
   readonly group?: string | false;
   readonly session: 'persistent' | 'ephemeral';
-  readonly retryStore: RetryStoreOption;
+  readonly retryStore: 'retained' | 'memory' | SharedRetryStore;
   readonly storePrefix?: string;
-  readonly maxPending: number;
-  readonly maxPendingBytes: number;
   readonly maxQueuedBytes: number;
 }
 

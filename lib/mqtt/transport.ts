@@ -12,6 +12,7 @@ export const mqttTransport: Transport<MqttHandlerSettings, MqttDelivery> = {
   label: 'Mqtt',
   replaces: NestTransport.MQTT,
   system: 'mqtt',
+  hasManyTopics: true,
   handlerKeys: Object.keys(handlerDefaultsShape),
   handlerSettings: checkHandlerOptions,
   spanAttributes: ({ topic }) => ({ 'messaging.destination.name': topic }),

@@ -49,7 +49,7 @@ export abstract class Publisher<Options extends { headers?: Headers }, Receipt>
   private closing: Promise<void> | undefined;
 
   protected constructor(
-    private readonly transport: Pick<Transport, 'label' | 'system'>,
+    private readonly transport: Pick<Transport, 'label' | 'system' | 'hasManyTopics'>,
     private readonly limits: ModuleSettings,
     context: ModuleContext | undefined,
   ) {
@@ -84,7 +84,7 @@ export abstract class Publisher<Options extends { headers?: Headers }, Receipt>
   override publish(topic: Pattern, data: unknown, options: Options = {} as Options): Promise<Receipt> {
     const api = telemetryApi();
     if (!api) return this.enqueue(topic, data, options);
-    return tracePublish(api, this.transport.system, patternText(topic), (trace) =>
+    return tracePublish(api, this.transport, patternText(topic), (trace) =>
       this.enqueue(
         topic,
         data,

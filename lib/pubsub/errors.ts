@@ -11,7 +11,8 @@ export class DelayBeyondLeaseError extends OutcomesError<'DELAY_BEYOND_LEASE'> {
     super(
       'DELAY_BEYOND_LEASE',
       `retryAfter(${formatDuration(delay)}) is longer than its maxLease of ${formatDuration(maxLease)}, ` +
-        'so the message comes back without that delay. Raise maxLease, or ask for less.',
+        'so the message comes back at once, or after maxLease if it asks again. Raise maxLease, ask for less, or set a ' +
+        'retryStore, which takes any delay outside an ordering key.',
       { handler },
     );
   }

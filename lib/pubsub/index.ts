@@ -1,3 +1,4 @@
+export * from '../store/public.js';
 export { DelayBeyondLeaseError } from './errors.js';
 export type {
   GoogleClientOptions,
@@ -12,5 +13,6 @@ export { PubSubDelivery } from './pubsub.delivery.js';
 export { PubSubEvent } from './pubsub.event.js';
 export { PubSubModule } from './pubsub.module.js';
 export { PubSubServer } from './pubsub.server.js';
+export { type OperationsOptions, StoreOperations } from './store-operations.js';
 export type { SubscriptionSetup } from './subscription-setup.js';
 export { PUBSUB } from './transport.js';

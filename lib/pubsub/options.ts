@@ -19,13 +19,20 @@ import {
 } from '../core/options/schemas.js';
 import type { PublisherOptions } from '../nest/publisher.js';
 import type { ModuleSettings } from '../core/transport.js';
+import {
+  readSharedStore,
+  type SharedRetryStore,
+  type StoreLimitOptions,
+  type StoreLimits,
+  storeLimitsShape,
+} from '../store/options.js';
 import type { PubSubDelivery } from './pubsub.delivery.js';
 import { setupSchema } from './setup-schema.js';
 import type { SubscriptionSetup } from './subscription-setup.js';
 
 /** Options of one handler. On the module, each is the default for its handlers. */
 export interface PubSubHandlerDefaults extends HandlerOptions<PubSubDelivery> {
-  /** How long a delivery may wait for, or be in, its handler; and the longest `retryAfter`. Default 1 h. */
+  /** How long a delivery may wait for, or be in, its handler; and without a store, the longest `retryAfter`. Default 1 h. */
   maxLease?: Duration;
   /** The length of one lease extension, from 10 s to 600 s. Default 60 s. */
   ackExtension?: Duration;
@@ -73,12 +80,20 @@ export interface GoogleClientOptions {
 }
 
 export interface PubSubOptions
-  extends GoogleClientOptions, PubSubHandlerDefaults, ServerOptions<PubSubHandlerOverrides>, PublisherOptions {
+  extends
+    GoogleClientOptions,
+    PubSubHandlerDefaults,
+    ServerOptions<PubSubHandlerOverrides>,
+    PublisherOptions,
+    StoreLimitOptions {
+  /** Keeps long delays, and dead letters that have no topic. Default: none. */
+  retryStore?: SharedRetryStore;
   /** How long start-up waits for the service before it fails. Default 15 s. */
   connectTimeout?: Duration;
 }
 
-export interface PubSubSettings extends ModuleSettings {
+export interface PubSubSettings extends ModuleSettings, StoreLimits {
+  readonly retryStore?: SharedRetryStore;
   readonly clientOptions: Readonly<Record<string, unknown>>;
   readonly connectTimeout: number;
   readonly routeBy: string;
@@ -145,6 +160,8 @@ const optionsShape = {
   ...clientShape,
   ...defaultsShape,
   ...moduleShape,
+  ...storeLimitsShape,
+  retryStore: option('new RedisRetryStore(client) or new PostgresRetryStore(pool)', readSharedStore).optional(),
   connectTimeout: positiveDurationOption.default(15_000),
 };
 
@@ -165,12 +182,13 @@ export function checkPubSubOptions(options: PubSubOptions = {}, owner = 'PubSubM
 export function checkHandlerOptions(
   options: Readonly<Record<string, unknown>>,
   { name, pattern }: { name: string; pattern: string },
+  { retryStore }: { retryStore?: unknown } = {},
 ): PubSubHandlerSettings {
   const shape = { ...defaultsShape, subscription: textOption.optional() };
   const { routedIn, ...checked } = checkOptions(shape, options, { handler: name });
-  if (checked.maxAttempts !== undefined && checked.deadLetterTopic === undefined) {
+  if (checked.maxAttempts !== undefined && checked.deadLetterTopic === undefined && !retryStore) {
     throw new ConfigurationError(
-      `option 'maxAttempts' is ${checked.maxAttempts}, and the last attempt has nowhere to go: set 'deadLetterTopic'.`,
+      `option 'maxAttempts' is ${checked.maxAttempts}, and the last attempt has nowhere to go: set 'deadLetterTopic', or a 'retryStore' on the module.`,
       name,
     );
   }

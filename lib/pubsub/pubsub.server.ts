@@ -1,6 +1,7 @@
 import type { Driver, DriverHost } from '../core/driver.js';
 import type { ModuleContext } from '../nest/outcomes-app.js';
 import { OutcomeServer } from '../nest/server.js';
+import { factoryOf } from '../store/options.js';
 import { connectorOf } from './client/connector.js';
 import { PubSubDriver } from './consumer/driver.js';
 import {
@@ -24,6 +25,8 @@ export class PubSubServer extends OutcomeServer<PubSubDelivery, PubSubHandlerOpt
   }
 
   protected createDriver(host: DriverHost<PubSubDelivery>): Driver<PubSubHandlerSettings, PubSubDelivery> {
-    return new PubSubDriver(host, this.settings, connectorOf(this.runtime));
+    const { settings, runtime } = this;
+    const store = settings.retryStore && { newStore: factoryOf(settings.retryStore, runtime), limits: settings };
+    return new PubSubDriver(host, settings, connectorOf(runtime), store);
   }
 }

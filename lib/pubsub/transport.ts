@@ -9,6 +9,7 @@ export const pubSubTransport: Transport<PubSubHandlerSettings, PubSubDelivery> =
   id: PUBSUB,
   label: 'PubSub',
   system: 'gcp_pubsub',
+  hasManyTopics: false,
   handlerKeys: HANDLER_KEYS,
   handlerSettings: checkHandlerOptions,
   spanAttributes: (delivery) => ({

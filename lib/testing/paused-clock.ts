@@ -32,6 +32,10 @@ export class PausedClock implements Clock {
     return this.time;
   }
 
+  elapsed(): number {
+    return this.time;
+  }
+
   random(): number {
     return 0.5;
   }

@@ -16,7 +16,7 @@ export interface RecordedDelivery {
 export interface RecordedDeadLetter {
   readonly handler: string;
   readonly reason: string;
-  /** Undefined for MQTT's dead shelf. */
+  /** Undefined for the shelf. */
   readonly topic: string | undefined;
   readonly payload: unknown;
   readonly attempts: number;

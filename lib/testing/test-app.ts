@@ -5,6 +5,7 @@ import { type Duration, formatDuration, toMilliseconds } from '../core/duration.
 import type { OutcomesError } from '../core/errors.js';
 import type { SubscriptionSetup } from '../pubsub/subscription-setup.js';
 import { checkTestOptions, type TestSettings } from './test-options.js';
+import { MemoryStores } from './memory-stores.js';
 import { PausedClock } from './paused-clock.js';
 import { endsWithin } from './real-time.js';
 import { Journal, Recorder } from './recorder.js';
@@ -48,6 +49,7 @@ export class TestApp {
   private readonly journal = new Journal();
   private readonly pubsubBroker: PubSubBroker;
   private readonly mqttBrokers: MqttBrokers;
+  private readonly stores = new MemoryStores(this.clock);
   private process: TestProcess | undefined;
 
   private constructor(
@@ -144,9 +146,10 @@ export class TestApp {
 
   private async startProcess(options?: WaitOption): Promise<void> {
     const [pubsub, mqtt] = [this.pubsubBroker.newProcess(), this.mqttBrokers.newProcess()];
+    const store = this.stores.newProcess();
     const network = {
-      connectors: { pubsub: pubsub.connector, mqtt: mqtt.connector },
-      sever: (): void => [pubsub, mqtt].forEach((side) => side.sever()),
+      connectors: { pubsub: pubsub.connector, mqtt: mqtt.connector, store: store.connector },
+      sever: (): void => [pubsub, mqtt, store].forEach((side) => side.sever()),
     };
     this.process = new TestProcess(this.clock, network, new Recorder(this.journal, this.settings.maxCascade));
     try {

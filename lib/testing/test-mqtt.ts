@@ -4,7 +4,7 @@ import { type Pattern, patternText } from '../core/pattern.js';
 import { FilterIndex } from '../mqtt/connection/topics.js';
 import type { MqttConnector, OutboundPacket } from '../mqtt/link.js';
 import { packetOf } from '../mqtt/publisher/publish-options.js';
-import { isStoreTraffic } from '../mqtt/stores/store-topics.js';
+import { isStoreTraffic } from '../mqtt/retained-store/store-topics.js';
 import { MemoryMqtt } from './mqtt/memory-mqtt.js';
 import { readablePayload } from './records.js';
 import type { AfterPublish, TestMqtt } from './test-brokers.js';

@@ -50,6 +50,10 @@ class ProcessClock implements Clock {
     return this.source.now();
   }
 
+  elapsed(): number {
+    return this.source.elapsed();
+  }
+
   random(): number {
     return this.source.random();
   }

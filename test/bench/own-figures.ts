@@ -6,7 +6,7 @@ import { systemClock } from '../../lib/core/clock.js';
 import { systemRuntime } from '../../lib/core/runtime.js';
 import { checkMqttOptions } from '../../lib/mqtt/options.js';
 import { createStore } from '../../lib/mqtt/stores/create-store.js';
-import { letter } from '../mqtt/stores/support.js';
+import { letter } from '../store/support.js';
 import { findRedis, startRedis } from '../support/redis.js';
 import { payloadOf } from './bodies.js';
 import { withMosquitto } from './brokers.js';

@@ -16,7 +16,7 @@ describe('starting on Pub/Sub', () => {
   it('fails at once for a missing subscription, and names it and the fix', async () => {
     const scene = new Scene();
     await expect(scene.start({ work: ack, absent: ack })).rejects.toMatchObject({
-      code: 'CONNECT_FAILED',
+      code: 'CONNECTION_FAILED',
       message: expect.stringMatching(/'projects\/test-project\/subscriptions\/absent'.*NOT_FOUND.*createWithTopic/),
     });
     expect(scene.clock.now()).toBe(0);

@@ -57,13 +57,13 @@ describe('the policy', () => {
     ]);
   });
 
-  it('refuses a delay over maxDelay, returns at once, and brakes that too', () => {
+  it('refuses a delay over maxDelay, returns at once, and from the second time in a row waits for maxDelay', () => {
     const settlements = follow(times(4, returned(HandlerOutcome.retryAfter(5001))), { maxDelay: 5000 });
     expect(settlements.map(({ delay, refusedDelay }) => [delay, refusedDelay])).toEqual([
       [0, 5001],
-      [0, 5001],
-      [0, 5001],
-      [1000, 5001],
+      [5000, 5001],
+      [5000, 5001],
+      [5000, 5001],
     ]);
   });
 

@@ -13,6 +13,7 @@ import type { Observer } from './observer.js';
 import { Run } from './run.js';
 import { Running } from './running.js';
 import { Settler } from './settler.js';
+import type { Turns } from './turns.js';
 
 export interface Handler<Settings extends HandlerSettings = HandlerSettings> {
   readonly name: string;
@@ -25,6 +26,7 @@ export interface DispatchContext<D extends Delivery> {
   readonly clock: Clock;
   readonly reporter: Reporter<D>;
   readonly observers: readonly Observer[];
+  readonly turns: Turns;
 }
 
 /** Takes one handler's messages through the gate and an invocation to their settlement. */
@@ -44,7 +46,7 @@ export class Dispatcher<Settings extends HandlerSettings, D extends Delivery> im
     private readonly context: DispatchContext<D>,
   ) {
     ({ name: this.name, pattern: this.pattern, settings: this.settings, invoke: this.invoke } = handler);
-    this.gate = new Gate(this.settings.concurrency, (run) => this.start(run));
+    this.gate = new Gate(this.settings.concurrency, context.turns, (run) => this.start(run));
     this.running = new Running(context.clock, this.settings.timeout, (invocation) => this.timeOut(invocation));
     this.settler = new Settler(this.name, this.settings, context.clock, context.reporter);
   }
@@ -68,15 +70,18 @@ export class Dispatcher<Settings extends HandlerSettings, D extends Delivery> im
     const invocations = this.running.abandon();
     for (const invocation of invocations) {
       invocation.abort(reason);
-      for (const { message } of invocation.runs) message.release();
+      for (const run of invocation.runs) {
+        run.message.release();
+        this.gate.leave(run);
+      }
     }
     return invocations.length;
   }
 
   private start(run: Run<D>): void {
-    const now = (this.lastDeliveryAt = this.context.clock.now());
-    run.start(now);
-    const invocation = new Invocation([run], run.payload, run.message.delivery, now);
+    const { clock } = this.context;
+    run.start((this.lastDeliveryAt = clock.now()));
+    const invocation = new Invocation([run], run.payload, run.message.delivery, clock.elapsed());
     this.running.add(invocation);
     this.observe(invocation, 0);
   }

@@ -51,11 +51,9 @@ export class Run<D extends Delivery = Delivery> {
   /** Its turn has come. From now on it has a payload or a refusal. */
   start(now: number): void {
     this.#hasStarted = true;
-    const { expiresAt } = this.message;
-    if (expiresAt !== undefined && expiresAt <= now) {
-      const outcome = HandlerOutcome.deadLetter(`it expired at ${new Date(expiresAt).toISOString()}`);
-      this.#refusal ??= { outcome, failure: undefined };
-    }
+    const { expiresAt = Infinity, deadReason } = this.message;
+    const reason = deadReason ?? (expiresAt <= now ? `it expired at ${new Date(expiresAt).toISOString()}` : undefined);
+    if (reason !== undefined) this.#refusal ??= { outcome: HandlerOutcome.deadLetter(reason), failure: undefined };
     if (!this.#refusal && !this.#isDecoded) this.decode();
   }
 

@@ -1,4 +1,5 @@
 import type { Clock, Timer } from '../clock.js';
+import { Waiters } from '../waiters.js';
 
 /** An item is its own list node: a `Set` that churns like this keeps rehashing, and its old tables keep items alive. */
 export interface Listed<R> {
@@ -15,7 +16,7 @@ export class Running<R extends Listed<R>> {
   private oldest: R | undefined;
   private newest: R | undefined;
   private timer: Timer | undefined;
-  private readonly emptied: (() => void)[] = [];
+  private readonly emptied = new Waiters();
 
   constructor(
     private readonly clock: Clock,
@@ -43,12 +44,12 @@ export class Running<R extends Listed<R>> {
     else this.newest = older;
     item.isRunning = false;
     item.older = item.newer = undefined;
-    if (--this.size === 0) while (this.emptied.length > 0) this.emptied.pop()?.();
+    if (--this.size === 0) this.emptied.wake();
     return true;
   }
 
   whenEmpty(): Promise<void> {
-    return this.size === 0 ? Promise.resolve() : new Promise((resolve) => this.emptied.push(resolve));
+    return this.emptied.wait(this.size === 0);
   }
 
   abandon(): R[] {
@@ -62,7 +63,7 @@ export class Running<R extends Listed<R>> {
   }
 
   private sweep(): void {
-    const now = this.clock.now();
+    const now = this.clock.elapsed();
     const timeLeft = (item: R): number => item.startedAt + (this.timeout as number) - now;
     const items = this.all();
     const next = items.find((item) => timeLeft(item) > 0);

@@ -48,11 +48,12 @@ export class Settler<D extends Delivery> {
       history: message.history,
       defaultBackoff: message.defaultBackoff,
     };
+    const settings = message.mayWaitAnyTime ? { ...this.settings, maxDelay: undefined } : this.settings;
     try {
-      return decide(verdict, past, this.settings, this.random);
+      return decide(verdict, past, settings, this.random);
     } catch (error) {
       this.callbackFailed('backoff', error);
-      return decide(verdict, past, { ...this.settings, backoff: DEFAULT_BACKOFF }, this.random);
+      return decide(verdict, past, { ...settings, backoff: DEFAULT_BACKOFF }, this.random);
     }
   }
 
@@ -73,7 +74,7 @@ export class Settler<D extends Delivery> {
       delivery,
       outcome: effectiveOutcome(verdict, settlement),
       ...(failure && { error: failure.error }),
-      duration: this.clock.now() - startedAt,
+      duration: Math.round(this.clock.elapsed() - startedAt),
     });
   }
 

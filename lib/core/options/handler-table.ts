@@ -13,7 +13,7 @@ export class HandlerTable<Settings extends HandlerSettings> {
 
   constructor(
     private readonly transport: Transport<Settings, never>,
-    serverOptions: object,
+    private readonly serverOptions: object,
     private readonly overrides: ModuleSettings['handlers'],
   ) {
     this.defaults = Object.fromEntries(
@@ -36,7 +36,8 @@ export class HandlerTable<Settings extends HandlerSettings> {
     const layers = [this.defaults, own, this.overrideFor(pattern), this.overrideFor(name)];
     // An unset environment variable gives undefined, which must not hide the layer below.
     const merged = Object.fromEntries(layers.flatMap(Object.entries).filter(([, value]) => value !== undefined));
-    const handler = { name, pattern, invoke, settings: this.transport.handlerSettings(merged, { name, pattern }) };
+    const settings = this.transport.handlerSettings(merged, { name, pattern }, this.serverOptions);
+    const handler = { name, pattern, invoke, settings };
     this.byName.set(name, handler);
     return handler;
   }

@@ -44,7 +44,13 @@ export const textOption = option('text that is not empty', (value) =>
   typeof value === 'string' && value !== '' ? value : undefined,
 );
 
-export const flagOption = option('true or false', (value) => (typeof value === 'boolean' ? value : undefined));
+/** Takes text too, since configuration comes from the environment. */
+export function readFlag(value: unknown): boolean | undefined {
+  if (value === true || value === 'true') return true;
+  return value === false || value === 'false' ? false : undefined;
+}
+
+export const flagOption = option('true or false', readFlag);
 
 const CODEC_NAMES = "'json', 'auto', 'text', 'bytes', 'nest'";
 

@@ -69,7 +69,10 @@ export class DeliveryMetrics implements Observer {
   private started(route: Route, run: Run): void {
     const { dueAt } = run.message;
     if (dueAt !== undefined) {
-      this.lateness.record(Math.max(this.clock.now() - dueAt, 0) / 1000, handlerAttributes(this.system, route.name));
+      this.lateness.record(
+        Math.max(this.clock.elapsed() - dueAt, 0) / 1000,
+        handlerAttributes(this.system, route.name),
+      );
     }
     // The clock has whole milliseconds, and most handlers take less.
     this.startTimes.set(run, performance.now());

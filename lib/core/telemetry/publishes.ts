@@ -1,16 +1,16 @@
 import { describeError } from '../errors.js';
 import { safeText } from '../safe-text.js';
+import type { Transport } from '../transport.js';
 import { type Api, errorType, SCOPE_NAME } from './api.js';
 
 /** Runs a publish in a producer span. `publish` gets the headers that carry the span's context. */
 export async function tracePublish<Receipt>(
   api: Api,
-  system: string,
+  { system, hasManyTopics }: Pick<Transport, 'system' | 'hasManyTopics'>,
   topic: string,
   publish: (headers: Record<string, string>) => Promise<Receipt>,
 ): Promise<Receipt> {
-  // MQTT topics often hold a device's id, and span names must be few.
-  const span = api.trace.getTracer(SCOPE_NAME).startSpan(system === 'mqtt' ? 'publish' : `publish ${topic}`, {
+  const span = api.trace.getTracer(SCOPE_NAME).startSpan(hasManyTopics ? 'publish' : `publish ${topic}`, {
     kind: api.SpanKind.PRODUCER,
     attributes: {
       'messaging.system': system,

@@ -91,7 +91,7 @@ export class Connection {
       { url, options, signal },
       {
         connected: (link) => {
-          connectedAt = this.clock.now();
+          connectedAt = this.clock.elapsed();
           this.link = link;
           this.problem = undefined;
           this.listener.connected?.(link);
@@ -100,7 +100,7 @@ export class Connection {
         message: (packet) => this.listener.message?.(packet),
         closed: (cause) => {
           if (signal.aborted) return;
-          const next = this.policy.afterClose(cause, this.clock.now() - connectedAt);
+          const next = this.policy.afterClose(cause, this.clock.elapsed() - connectedAt);
           this.link = undefined;
           this.setStatus('reconnecting');
           this.retry(next, this.loss(cause, next));

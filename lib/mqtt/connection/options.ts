@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { ConfigurationError } from '../../core/errors.js';
 import {
   countOption,
+  flagOption,
   functionOption,
   numberOption,
   option,
@@ -56,9 +57,7 @@ function refused(reason: string): z.ZodOptional<z.ZodNever> {
     .describe('refused');
 }
 
-const flag = option('true or false', (value) =>
-  value === true || value === 'true' ? true : value === false || value === 'false' ? false : undefined,
-).optional();
+const flag = flagOption.optional();
 const bytes = option('a Buffer', (value) => (Buffer.isBuffer(value) ? value : undefined));
 const textOrBytes = option('text or a Buffer', (value) =>
   typeof value === 'string' || Buffer.isBuffer(value) ? value : undefined,

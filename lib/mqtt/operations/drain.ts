@@ -5,14 +5,11 @@ import { OutcomesError } from '../../core/errors.js';
 import { NO_HISTORY } from '../../core/message.js';
 import { Connection } from '../connection/connection.js';
 import type { Endpoint } from '../connection/endpoint.js';
-import { expiryOf, keptProperties, RETRY_ID_HEADER } from '../consumer/properties.js';
-import { filterWithId, sharedFilter } from '../consumer/subscription-id.js';
+import { expiryOf, keptProperties, RETRY_ID_HEADER } from '../properties.js';
+import { filterWithId, sharedFilter } from '../subscriptions/subscription-id.js';
 import type { InboundPacket, MqttLink } from '../link.js';
-import { newRecordId } from '../stores/record-id.js';
-import type { Records } from '../stores/records.js';
-import { NO_HANDLER, type RetryRecord } from '../stores/retry-store.js';
-import { isStoreTraffic, storeRoot } from '../stores/store-topics.js';
-import type { DrainOptions } from './model.js';
+import { NO_HANDLER, ORDER_STEP, type RetryRecord } from '../../store/record.js';
+import { isStoreTraffic, storeRoot } from '../retained-store/store-topics.js';
 
 const SESSION = { clean: false, properties: { receiveMaximum: 1000, sessionExpiryInterval: 7 * 24 * 3600 } };
 const STEP = 20;
@@ -21,8 +18,14 @@ const PATIENCE = 30_000;
 const SHORTEST_ROUND = 1000;
 const MAX_ROUNDS = 30;
 
+export interface DrainOptions {
+  /** The session's filters. MQTT 5 finds a busy one by itself; name them to be sure, and always on MQTT 3.1.1. */
+  filters?: readonly string[];
+  onProgress?(count: number): void;
+}
+
 export interface DrainContext {
-  readonly records: Records;
+  readonly put: (records: readonly RetryRecord[]) => Promise<void>;
   readonly clock: Clock;
   readonly prefix: string;
   readonly group: string | undefined;
@@ -78,22 +81,22 @@ export class Drain {
     const { clock } = this.context;
     const payload = Buffer.from(randomUUID());
     const before = this.count;
-    let heardAt = clock.now();
+    let heardAt = clock.elapsed();
     let markAt = heardAt + SHORTEST_ROUND;
     for (; ; await sleep(clock, STEP)) {
       if (this.connection.link !== link)
         throw this.failure('DRAIN_FAILED', 'the connection ended. Is that replica running?');
-      if (clock.now() - heardAt > PATIENCE)
+      if (clock.elapsed() - heardAt > PATIENCE)
         throw this.failure('DRAIN_FAILED', 'a marker sent through it did not come back');
-      if (clock.now() >= markAt) {
+      if (clock.elapsed() >= markAt) {
         // Sent again and again, as a full queue drops it.
         link.publish({ topic: this.markerTopic, payload, qos: 1, retain: false }, () => undefined);
-        markAt = clock.now() + SHORTEST_ROUND;
+        markAt = clock.elapsed() + SHORTEST_ROUND;
       }
       const packets = this.arrived.splice(0);
       if (packets.length === 0) continue;
       await this.store(link, packets);
-      heardAt = clock.now();
+      heardAt = clock.elapsed();
       if (packets.some((packet) => packet.payload.equals(payload))) break;
     }
     return this.count - before;
@@ -101,7 +104,7 @@ export class Drain {
 
   /** Each is acknowledged only once it is in the store. */
   private async store(link: MqttLink, packets: InboundPacket[]): Promise<void> {
-    const { records, clock, group } = this.context;
+    const { put, clock, group } = this.context;
     const own = packets.filter(
       (packet) => !isStoreTraffic(packet) && packet.properties?.userProperties?.[RETRY_ID_HEADER] === undefined,
     );
@@ -110,7 +113,8 @@ export class Drain {
         if (!this.filters.has(id)) this.filters.set(id, filterWithId(id, topic, [undefined, group]));
       }
     }
-    await records.offer(own.map((packet) => recordOf(packet, clock.now())));
+    const now = clock.now();
+    await put(own.map((packet, index) => ({ ...recordOf(packet, now), dueAt: now + index * ORDER_STEP })));
     link.acknowledge(packets.flatMap(({ messageId }) => messageId ?? []));
     this.count += own.length;
     this.options.onProgress?.(this.count);
@@ -121,9 +125,10 @@ export class Drain {
   }
 }
 
-function recordOf(packet: InboundPacket, now: number): RetryRecord {
+function recordOf(packet: InboundPacket, now: number): Omit<RetryRecord, 'dueAt'> {
   return {
-    id: newRecordId(),
+    id: randomUUID(),
+    messageId: randomUUID(),
     handler: NO_HANDLER,
     topic: packet.topic,
     body: packet.payload,
@@ -133,7 +138,6 @@ function recordOf(packet: InboundPacket, now: number): RetryRecord {
     expiresAt: expiryOf(packet, now),
     firstReceivedAt: now,
     attempts: 0,
-    dueAt: now,
     publishCopy: false,
     history: NO_HISTORY,
   };

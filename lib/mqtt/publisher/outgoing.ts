@@ -26,7 +26,7 @@ export class Outgoing {
   ) {}
 
   add(packet: OutboundPacket, needsSubscriber: boolean, done: PublishDone<void>): void {
-    const entry = { packet, done, needsSubscriber, deadline: this.clock.now() + this.timeout };
+    const entry = { packet, done, needsSubscriber, deadline: this.clock.elapsed() + this.timeout };
     this.unconfirmed.add(entry);
     this.timer ??= this.clock.after(this.timeout, () => this.expire());
     if (this.link) this.send(this.link, entry);
@@ -53,7 +53,7 @@ export class Outgoing {
   private expire(): void {
     this.timer = undefined;
     for (const entry of this.unconfirmed) {
-      const left = entry.deadline - this.clock.now();
+      const left = entry.deadline - this.clock.elapsed();
       if (left > 0) return void (this.timer ??= this.clock.after(left, () => this.expire()));
       this.fail(entry, `the broker did not confirm it in ${formatDuration(this.timeout)}`);
     }

@@ -1,3 +1,5 @@
+import { subscriptionPrefix } from '../../store/names.js';
+
 const FULL_NAME = /^projects\/[^/\s]+\/(topics|subscriptions)\/([^/]*)$/;
 
 export function topicPath(projectId: string, name: string): string {
@@ -6,6 +8,11 @@ export function topicPath(projectId: string, name: string): string {
 
 export function subscriptionPath(projectId: string, name: string): string {
   return name.startsWith('projects/') ? name : `projects/${projectId}/subscriptions/${name}`;
+}
+
+/** A subscription's part of a retry store. In its service's own project, it goes by its short name. */
+export function storePrefixOf(name: string, projectId?: string): string {
+  return subscriptionPrefix(projectId === undefined ? name : name.replace(subscriptionPath(projectId, ''), ''));
 }
 
 /** Why the service would refuse this name, short or full. With `kind`, a full name must be of that kind. */

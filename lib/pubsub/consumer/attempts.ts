@@ -12,13 +12,15 @@ export class Attempts {
   });
 
   remember({ id, attempts, history, dueAt }: Lease): void {
-    if (attempts > 0) this.past.set(id, { attempts, history, dueAt });
+    this.past.set(id, { attempts, history, dueAt });
   }
 
-  recall(lease: Lease): void {
+  /** False if this process has not handed it back. */
+  recall(lease: Lease): boolean {
     const past = this.past.size > 0 && this.past.get(lease.id);
-    if (!past) return;
+    if (!past) return false;
     this.past.delete(lease.id);
     Object.assign(lease, past);
+    return true;
   }
 }

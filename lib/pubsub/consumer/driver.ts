@@ -2,6 +2,7 @@ import { finishesWithin } from '../../core/clock.js';
 import type { Driver, DriverHost, RouteState, WaitingRetry } from '../../core/driver.js';
 import { formatDuration } from '../../core/duration.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
+import { Waiters } from '../../core/waiters.js';
 import type { OutgoingMessage, PubSubApi, PubSubConnector } from '../api.js';
 import { subscriptionPath, topicPath } from '../client/names.js';
 import { Status } from '../client/status.js';
@@ -10,6 +11,7 @@ import { Batcher } from '../publisher/batcher.js';
 import type { PubSubDelivery } from '../pubsub.delivery.js';
 import type { Connection, PubSubRoute } from './context.js';
 import { describeFailure, describeRefusal, isRoutineEnd, noAnswer } from './failures.js';
+import type { StoreSettings } from './parking.js';
 import { Provisioner } from './provisioner.js';
 import { checkNames, Router } from './router.js';
 import { Subscription } from './subscription.js';
@@ -22,8 +24,8 @@ const LAST_FLUSH_TIMEOUT = 1000;
 export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDelivery> {
   private readonly subscriptions = new Map<string, Subscription>();
   private readonly byRoute = new Map<PubSubRoute, Subscription>();
-  /** Each is called once, when a stream is next accepted or fails. */
-  private readonly watchers: (() => void)[] = [];
+  /** Woken when a stream is accepted or fails. */
+  private readonly watchers = new Waiters();
   private announceStop: (() => void) | undefined;
   private readonly stopped = new Promise<void>((resolve) => (this.announceStop = resolve));
   private connection: Connection | undefined;
@@ -34,6 +36,7 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
     private readonly host: DriverHost<PubSubDelivery>,
     private readonly settings: PubSubSettings,
     private readonly connect: PubSubConnector,
+    private readonly store?: StoreSettings,
   ) {}
 
   async open(routes: readonly PubSubRoute[]): Promise<void> {
@@ -41,7 +44,7 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
     await this.bounded(this.connectOnce(), () => {
       const waited = formatDuration(this.settings.connectTimeout);
       const text = `Pub/Sub's client found no project id or credentials in ${waited}. Set 'projectId' and 'credentials'.`;
-      return new OutcomesError('CONNECT_FAILED', text);
+      return new OutcomesError('CONNECTION_FAILED', text);
     });
     // All are checked against each other before any call is made.
     const subscriptions = new Set(routes.map((route) => this.register(route)));
@@ -95,7 +98,7 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
 
   state(route: PubSubRoute): RouteState {
     const subscription = this.byRoute.get(route);
-    if (!subscription?.pool.hasOpened) return { connection: 'connecting', waiting: 0, problems: [] };
+    if (!subscription?.pool.hasOpened) return { connection: 'connecting', waiting: 0, storing: 0, problems: [] };
     return subscription.state(route);
   }
 
@@ -122,7 +125,7 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
     const { host, settings } = this;
     const api: PubSubApi = await this.connect(settings.clientOptions).catch((cause: unknown) => {
       if (cause instanceof OutcomesError) throw cause;
-      throw new OutcomesError('CONNECT_FAILED', `Pub/Sub's client cannot start: ${describeError(cause)}`, { cause });
+      throw new OutcomesError('CONNECTION_FAILED', `Pub/Sub's client cannot start: ${describeError(cause)}`, { cause });
     });
     if (this.phase === 'stopped') return api.close();
     const batcher = new Batcher(api, host.clock, settings.publishTimeout);
@@ -134,7 +137,8 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
     const path = subscriptionPath(connection.api.projectId, route.settings.subscription);
     const existing = this.subscriptions.get(path);
     existing?.router.add(route);
-    const subscription = existing ?? new Subscription(connection, path, new Router(route), () => this.streamsChanged());
+    const subscription =
+      existing ?? new Subscription(connection, path, new Router(route), this.store, () => this.streamsChanged());
     this.subscriptions.set(path, subscription);
     this.byRoute.set(route, subscription);
     return subscription;
@@ -148,17 +152,19 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
       const cause = pool.failure ?? provisioner.failure ?? noAnswer(context.connectTimeout);
       const refusal = cause.code === Status.NOT_FOUND && provisioner.failure;
       const text = refusal ? describeRefusal(context, refusal) : describeFailure(context, cause);
-      return new OutcomesError('CONNECT_FAILED', text, { handler: routes[0].name, cause });
+      return new OutcomesError('CONNECTION_FAILED', text, { handler: routes[0].name, cause });
     };
     const accepted = async (): Promise<void> => {
       await provisioner.provide(routes);
       pool.review();
       while (!pool.hasOpened) {
         if (pool.failure && !isRoutineEnd(pool.failure)) throw failure();
-        await new Promise<void>((resolve) => this.watchers.push(resolve));
+        await this.watchers.wait();
       }
     };
+    await subscription.openStore();
     await this.bounded(accepted(), failure).finally(() => provisioner.stop());
+    for (const route of routes) subscription.serve(route);
   }
 
   private async bounded(work: Promise<void>, failure: () => OutcomesError): Promise<void> {
@@ -170,7 +176,7 @@ export class PubSubDriver implements Driver<PubSubHandlerSettings, PubSubDeliver
   }
 
   private streamsChanged(): void {
-    for (const watcher of this.watchers.splice(0)) watcher();
+    this.watchers.wake();
     const isReconnecting = [...this.subscriptions.values()].some(({ pool }) => pool.hasOpened && pool.failure);
     if (isReconnecting !== this.isReconnecting) this.host.setStatus(isReconnecting ? 'reconnecting' : 'connected');
     this.isReconnecting = isReconnecting;

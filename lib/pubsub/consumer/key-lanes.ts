@@ -12,7 +12,7 @@ interface Keyed {
 export interface LaneActions<Item> {
   run(item: Item): void;
   /** It waits behind a hold, and so becomes one. */
-  park(item: Item): void;
+  hold(item: Item): void;
   handBack(item: Item, seconds: number): void;
   /** Later messages of a key go on without one that did not come back. */
   gaveUp(waiting: Item): void;
@@ -51,7 +51,7 @@ export class KeyLanes<Item extends Keyed> {
       this.away.delete(item.id);
       place.item = item;
     } else lane.places.push({ id: item.id, item });
-    if (lane.state === 'held') this.actions.park(item);
+    if (lane.state === 'held') this.actions.hold(item);
     else if (lane.state === 'waiting') this.advance(item.key, lane);
   }
 
@@ -66,7 +66,7 @@ export class KeyLanes<Item extends Keyed> {
   held(first: Item): void {
     const lane = this.lanes.get(first.key) as Lane<Item>;
     lane.state = 'held';
-    for (const { item } of lane.places.toArray()) if (item && item !== first) this.actions.park(item);
+    for (const { item } of lane.places.toArray()) if (item && item !== first) this.actions.hold(item);
   }
 
   /** Hands back the first of a key, and those behind it. */

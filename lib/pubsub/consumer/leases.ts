@@ -1,4 +1,4 @@
-import type { Timer } from '../../core/clock.js';
+import { Alarm } from '../../core/clock.js';
 import type { ErrorCode } from '../../core/error-codes.js';
 import { formatDuration } from '../../core/duration.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
@@ -20,8 +20,7 @@ export class Leases {
   /** Final deadlines that wait for an extension, which would undo them if it arrived later. */
   private readonly postponed = new Map<Lease, number>();
   private readonly holdsByRoute = new Map<PubSubRoute, number>();
-  private timer: Timer | undefined;
-  private sweepAt = Infinity;
+  private readonly sweeper: Alarm;
 
   constructor(
     private readonly context: SubscriptionContext,
@@ -29,7 +28,9 @@ export class Leases {
     private readonly acker: Acker,
     /** An extension has had its answer, or a lease has lapsed. */
     private readonly changed: () => void,
-  ) {}
+  ) {
+    this.sweeper = new Alarm(context.clock, () => this.sweep());
+  }
 
   get(messageId: string): Lease | undefined {
     return this.byId.get(messageId);
@@ -60,18 +61,17 @@ export class Leases {
     lease.grant = grant;
     this.count(1, lease);
     const { message } = lease;
-    if (message && !message.hasBegun) message.leaseEndsAt = now + lease.route.settings.maxLease;
+    if (message && message.state !== 'begun') message.leaseEndsAt = now + lease.route.settings.maxLease;
     if (!message || now < message.leaseEndsAt) this.renewBy(lease, now);
   }
 
   /** Lets go of the body, and extends the lease until it is handed back. `bytes` is the size of the whole message. */
   hold(lease: Lease, bytes: number): void {
-    const hadOutlived = lease.renewAt === Infinity;
     this.count(-1, lease);
     lease.message = undefined;
     lease.bytes = bytes;
     this.count(1, lease);
-    if (hadOutlived) this.renewBy(lease, this.context.clock.now());
+    if (lease.state === 'lapsed') this.renewBy(lease, this.context.clock.elapsed());
   }
 
   ack(lease: Lease): void {
@@ -88,7 +88,7 @@ export class Leases {
 
   extend(leases: readonly Lease[]): void {
     const { api, clock, path, settings } = this.context;
-    const next = clock.now() + settings.ackExtension / 2;
+    const next = clock.elapsed() + settings.ackExtension / 2;
     for (const batch of splitIntoRequests(leases, ({ ackId }) => ackId)) {
       for (const lease of batch) {
         lease.extensions++;
@@ -105,7 +105,7 @@ export class Leases {
   }
 
   private extended(batch: readonly Lease[], ackIds: readonly string[], error?: ApiError): void {
-    const retryAt = this.context.clock.now() + RETRY_DELAY;
+    const retryAt = this.context.clock.elapsed() + RETRY_DELAY;
     let failed = 0;
     for (const [index, lease] of batch.entries()) {
       const seconds = --lease.extensions === 0 ? this.postponed.get(lease) : undefined;
@@ -116,12 +116,12 @@ export class Leases {
       if (!this.has(lease) || lease.ackId !== ackIds[index]) continue;
       const result = error ? resultFor(error, lease.ackId) : 'done';
       if (result === 'done') {
-        if (lease.message) lease.message.isConfirmed = true;
+        lease.message?.confirm();
       } else if (result === 'permanent' && error?.ackIdFailures) {
         this.lapse(lease, 'LEASE_LOST', 'the lease of a message ran out before it was extended, so it comes again.');
       } else {
         failed++;
-        if (lease.renewAt !== Infinity) this.renewBy(lease, retryAt);
+        if (lease.state !== 'lapsed') this.renewBy(lease, retryAt);
       }
     }
     if (failed > 0) {
@@ -132,45 +132,39 @@ export class Leases {
   }
 
   private sweep(): void {
-    const now = this.context.clock.now();
+    const now = this.context.clock.elapsed();
     const due: Lease[] = [];
     let next = Infinity;
-    this.sweepAt = Infinity;
     for (const lease of this.byId.values()) {
+      if (lease.state === 'lapsed') continue;
       if (lease.renewAt > now) next = Math.min(next, lease.renewAt);
       else if (now < (lease.message?.leaseEndsAt ?? Infinity)) due.push(lease);
       else this.outlive(lease);
     }
-    this.sweepBy(Math.max(next, now + SWEEP_GAP));
+    this.sweeper.ringBy(Math.max(next, now + SWEEP_GAP));
     this.extend(due);
   }
 
   private outlive(lease: Lease): void {
     const limit = `its maxLease of ${formatDuration(lease.route.settings.maxLease)}`;
-    const text = lease.message?.hasBegun
-      ? `it has outlived ${limit}, so the message comes again. Raise maxLease, or make the handler finish sooner.`
-      : `a message has waited for longer than ${limit}, and comes again. Raise concurrency, or lower maxOutstanding.`;
+    const text =
+      lease.message?.state === 'begun'
+        ? `it has outlived ${limit}, so the message comes again. Raise maxLease, or make the handler finish sooner.`
+        : `a message has waited for longer than ${limit}, and comes again. Raise concurrency, or lower maxOutstanding.`;
     this.lapse(lease, 'LEASE_EXPIRED', text);
     this.changed();
   }
 
   private lapse(lease: Lease, code: ErrorCode, text: string): void {
     const error = new OutcomesError(code, text, { handler: lease.route.name });
-    lease.renewAt = Infinity;
+    lease.lapse();
     this.context.host.report(error);
-    if (lease.message?.hasBegun) lease.message.abort(error);
+    if (lease.message?.state === 'begun') lease.message.abort(error);
   }
 
   private renewBy(lease: Lease, time: number): void {
-    lease.renewAt = Math.min(time, lease.message?.leaseEndsAt ?? Infinity);
-    this.sweepBy(lease.renewAt);
-  }
-
-  private sweepBy(time: number): void {
-    if (time >= this.sweepAt) return;
-    this.timer?.cancel();
-    this.sweepAt = time;
-    this.timer = this.context.clock.after(time - this.context.clock.now(), () => this.sweep());
+    lease.extendAt(time);
+    this.sweeper.ringBy(lease.renewAt);
   }
 
   private remove(lease: Lease): void {

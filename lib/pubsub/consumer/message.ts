@@ -1,62 +1,67 @@
+import { randomUUID } from 'node:crypto';
 import { envelopePattern } from '../../core/codec.js';
-import { Message, type Settlement } from '../../core/message.js';
+import { InvalidMessageError } from '../../core/errors.js';
+import { Message } from '../../core/message.js';
+import type { StoredMessage } from '../../store/record.js';
 import type { ReceivedMessage } from '../api.js';
 import { PubSubDelivery } from '../pubsub.delivery.js';
+import type { PubSubRoute } from './context.js';
 import { REPLAY_OF } from './dead-letter.js';
-import type { Lease } from './lease.js';
 
-/** A dead-letter policy allows few attempts, which a short backoff would spend in seconds. */
-const BACKOFF_UNDER_POLICY = 10_000;
+export type Content = ReceivedMessage['message'];
 
-export interface MessageOwner {
-  begin(message: PubSubMessage): boolean;
-  settle(message: PubSubMessage, settlement: Settlement): void;
-  release(message: PubSubMessage): void;
+/** Where a message goes. One that no route takes goes to the subscription's first, with a `fault`. */
+export interface Destination {
+  readonly route: PubSubRoute;
+  readonly fault?: string;
 }
 
-export class PubSubMessage extends Message<PubSubDelivery> {
+/** A Pub/Sub message on its way to a handler, from the service or from the store. */
+export abstract class PubSubMessage extends Message<PubSubDelivery> {
   readonly delivery: PubSubDelivery;
-  hasBegun = false;
-  /** On an exactly-once subscription a delivery counts only once an extension has succeeded. */
-  isConfirmed = true;
-  /** Why no route takes it. */
-  fault: string | undefined = undefined;
 
   constructor(
-    readonly lease: Lease,
-    readonly received: ReceivedMessage,
-    /** When `maxLease` is over. */
-    public leaseEndsAt: number,
-    private readonly owner: MessageOwner,
+    readonly content: Content,
+    private readonly destination: Destination,
+    attempt: number,
   ) {
     super();
-    this.delivery = new ReceivedDelivery(received.deliveryAttempt || lease.attempts + 1, this);
-    this.history = lease.history;
-    if (lease.dueAt !== Infinity) this.dueAt = lease.dueAt;
-    if (received.deliveryAttempt > 0) this.defaultBackoff = BACKOFF_UNDER_POLICY;
+    this.delivery = new ContentDelivery(attempt, this);
+  }
+
+  get route(): PubSubRoute {
+    return this.destination.route;
   }
 
   /** Read only for a body that looks like Nest's envelope, which may name the pattern or the topic. */
   get address(): string {
-    const { pattern, settings } = this.lease.route;
+    const { pattern, settings } = this.route;
     const topic = settings.isRouted ? undefined : settings.createWithTopic?.topic;
     return topic !== undefined && envelopePattern(this.delivery.body) === topic ? topic : pattern;
   }
 
-  override begin(): boolean {
-    return this.owner.begin(this);
+  deliver(): void {
+    const { route, fault } = this.destination;
+    if (fault === undefined) route.deliver(this);
+    else route.reject(this, new InvalidMessageError(fault));
   }
 
-  settle(settlement: Settlement): void {
-    this.owner.settle(this, settlement);
-  }
-
-  release(): void {
-    this.owner.release(this);
+  /** Under a new id, after `attempts` deliveries. */
+  toStored(attempts: number): StoredMessage {
+    const { id: messageId, subscription: topic, body, headers, orderingKey, publishTime } = this.delivery;
+    const ids = { id: randomUUID(), messageId, handler: this.route.name, topic };
+    const content = { body, properties: { userProperties: headers }, orderingKey, qos: 1, retained: false } as const;
+    return { ...ids, ...content, firstReceivedAt: publishTime.getTime(), attempts };
   }
 }
 
-class ReceivedDelivery extends PubSubDelivery {
+export function contentOf({ messageId, body, properties, orderingKey = '', firstReceivedAt }: StoredMessage): Content {
+  const publishTime = { seconds: Math.floor(firstReceivedAt / 1000), nanos: (firstReceivedAt % 1000) * 1e6 };
+  const attributes = (properties.userProperties ?? {}) as Content['attributes'];
+  return { messageId, data: body, attributes, orderingKey, publishTime };
+}
+
+class ContentDelivery extends PubSubDelivery {
   // Hidden, so that logging or serialising a delivery does not walk into the transport.
   readonly #message: PubSubMessage;
 
@@ -69,21 +74,22 @@ class ReceivedDelivery extends PubSubDelivery {
   }
 
   get id(): string {
-    return this.#message.received.message.attributes[REPLAY_OF] || this.#message.lease.id;
+    const { attributes, messageId } = this.#message.content;
+    return attributes[REPLAY_OF] || messageId;
   }
 
   get subscription(): string {
-    return this.#message.lease.route.settings.subscription;
+    return this.#message.route.settings.subscription;
   }
 
   get body(): Buffer {
-    const { data } = this.#message.received.message;
+    const { data } = this.#message.content;
     // The decoder leaves an absent body as an empty array.
     return data.length > 0 ? data : Buffer.alloc(0);
   }
 
   get headers(): Readonly<Record<string, string>> {
-    const { attributes } = this.#message.received.message;
+    const { attributes } = this.#message.content;
     if (!Object.hasOwn(attributes, REPLAY_OF)) return attributes;
     // A handler that passes its headers on must not give its id to a new message.
     const { [REPLAY_OF]: _id, ...own } = attributes;
@@ -91,11 +97,11 @@ class ReceivedDelivery extends PubSubDelivery {
   }
 
   get orderingKey(): string | undefined {
-    return this.#message.received.message.orderingKey || undefined;
+    return this.#message.content.orderingKey || undefined;
   }
 
   get publishTime(): Date {
-    const time = this.#message.received.message.publishTime;
+    const time = this.#message.content.publishTime;
     return new Date(time ? Number(time.seconds) * 1000 + Math.floor(time.nanos / 1e6) : 0);
   }
 

@@ -53,7 +53,7 @@ export class Provisioner {
     await this.statusOf(() => this.api.createSubscription({ name, topic, expirationPolicy: {} }));
     if (!this.failure) return;
     const text = `The new topic '${topic}' keeps no dead letter until it has a subscription. Create one: ${this.failure.message}`;
-    throw new OutcomesError('CONNECT_FAILED', text, { cause: this.failure });
+    throw new OutcomesError('CONNECTION_FAILED', text, { cause: this.failure });
   }
 
   private pathOf(topic: string): string {

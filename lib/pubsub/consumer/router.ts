@@ -3,9 +3,9 @@ import { envelopePattern } from '../../core/codec.js';
 import { ConfigurationError } from '../../core/errors.js';
 import { patternText } from '../../core/pattern.js';
 import { safeText } from '../../core/safe-text.js';
-import type { ReceivedMessage } from '../api.js';
 import { resourceNameFault } from '../client/names.js';
 import type { PubSubRoute } from './context.js';
+import type { Content, Destination } from './message.js';
 
 const SHARED_OPTIONS = [
   'routeBy',
@@ -41,10 +41,12 @@ export function checkNames({ name: handler, settings }: PubSubRoute): void {
 /** The handlers of one subscription: a single one, or with `routedIn` any number. */
 export class Router {
   private readonly byPattern = new Map<string, PubSubRoute>();
+  private readonly toFirst: Destination;
 
   /** `first` also takes what has no route, as an invalid message. */
   constructor(readonly first: PubSubRoute) {
     this.byPattern.set(first.pattern, first);
+    this.toFirst = { route: first };
   }
 
   get routes(): PubSubRoute[] {
@@ -61,17 +63,19 @@ export class Router {
     this.byPattern.delete(route.pattern);
   }
 
-  /** The route of a message, or why it has none. */
-  find({ message }: ReceivedMessage): PubSubRoute | string {
+  find({ attributes, data }: Content): Destination {
     const { isRouted, routeBy } = this.first.settings;
-    if (!isRouted) return this.first;
-    const named = Object.hasOwn(message.attributes, routeBy) && message.attributes[routeBy];
-    const pattern = named || (message.data.length > 0 ? envelopePattern(message.data) : undefined);
-    if (pattern === undefined) {
-      return `it names no route: it has no '${routeBy}' attribute, and its body is not Nest's envelope`;
-    }
-    const route = this.byPattern.get(pattern) ?? this.byPattern.get(normalForm(pattern));
-    return route ?? `no handler has the route '${safeText(pattern.slice(0, 200))}'`;
+    if (!isRouted) return this.toFirst;
+    const named = Object.hasOwn(attributes, routeBy) && attributes[routeBy];
+    const pattern = named || (data.length > 0 ? envelopePattern(data) : undefined);
+    const route =
+      pattern === undefined ? undefined : (this.byPattern.get(pattern) ?? this.byPattern.get(normalForm(pattern)));
+    if (route) return { route };
+    const fault =
+      pattern === undefined
+        ? `it names no route: it has no '${routeBy}' attribute, and its body is not Nest's envelope`
+        : `no handler has the route '${safeText(pattern.slice(0, 200))}'`;
+    return { route: this.first, fault };
   }
 
   private conflictWith({ pattern, settings }: PubSubRoute): string | undefined {

@@ -78,7 +78,7 @@ export class StreamPool implements StreamOwner {
     this.close(stream);
     // The id carries the service's state over to the next stream, which must not inherit a count of holds.
     if (stream.grant.count === 0) this.spareClientId = stream.request.clientId;
-    if (batches > 0 || clock.now() - (openedAt ?? Infinity) >= HEALTHY_LIFE) this.endsInARow = 0;
+    if (batches > 0 || clock.elapsed() - (openedAt ?? Infinity) >= HEALTHY_LIFE) this.endsInARow = 0;
     if (!this.pause) this.endsInARow++;
 
     const isRoutine = openedAt !== undefined && this.endsInARow <= ROUTINE_ENDS && isRoutineEnd(error);

@@ -38,7 +38,7 @@ export class Stream implements StreamListener {
 
   opened(): void {
     if (this.isOver) return;
-    this.openedAt = this.context.clock.now();
+    this.openedAt = this.context.clock.elapsed();
     this.timer.cancel();
     this.pingLater();
     this.owner.opened();

@@ -1,4 +1,5 @@
 import Denque from 'denque';
+import { finishesWithin, toEpoch } from '../../core/clock.js';
 import type { RouteState, WaitingRetry } from '../../core/driver.js';
 import { OutcomesError } from '../../core/errors.js';
 import type { ReceivedMessage, StreamResponse } from '../api.js';
@@ -7,12 +8,15 @@ import { Attempts } from './attempts.js';
 import type { Connection, PubSubRoute, SubscriptionContext } from './context.js';
 import { describeFailure } from './failures.js';
 import { Flow, type Grant } from './flow.js';
-import { Lease } from './lease.js';
+import { Lease, LeasedMessage } from './lease.js';
 import { Leases } from './leases.js';
-import { PubSubMessage } from './message.js';
+import { Parking, type StoreSettings } from './parking.js';
 import type { Router } from './router.js';
-import { Settlements } from './settlements.js';
+import { Settler } from './settler.js';
 import { StreamPool } from './stream-pool.js';
+
+/** Leaves time to hand back what the store has not confirmed, within the driver's own limit. */
+const STORE_FLUSH_TIMEOUT = 2000;
 
 /** Consumes one subscription: it leases what the streams bring, and admits it to the handlers within the limits. */
 export class Subscription {
@@ -22,11 +26,15 @@ export class Subscription {
   private readonly acker: Acker;
   private readonly leases: Leases;
   private readonly attempts = new Attempts();
-  private readonly settlements: Settlements;
+  private readonly settler: Settler;
+  private readonly parking: Parking | undefined;
+  private storeOpened: Promise<void> | undefined;
   /** Leased, and waiting for intake to open, for an exactly-once receipt, or for room. */
   private readonly arrivals = new Denque<Lease>();
   private isAdmitting = false;
   private isExactlyOnce = false;
+  /** Taken to be so until the service says otherwise. */
+  private isOrdered = true;
   private wasSaturated = false;
   private isReviewPending = false;
 
@@ -35,6 +43,7 @@ export class Subscription {
     connection: Connection,
     path: string,
     readonly router: Router,
+    store: StoreSettings | undefined,
     streamsChanged: () => void,
   ) {
     const context: SubscriptionContext = (this.context = {
@@ -47,10 +56,14 @@ export class Subscription {
     this.flow = new Flow(context.settings);
     this.acker = new Acker(context);
     this.leases = new Leases(context, this.flow.total, this.acker, () => this.reviewSoon());
-    this.settlements = new Settlements(context, {
+    this.parking = store && new Parking(context, router, this.acker, store);
+    this.settler = new Settler(context, {
       leases: this.leases,
       acker: this.acker,
       attempts: this.attempts,
+      parking: this.parking,
+      isOrdered: () => this.isOrdered,
+      next: ({ message }) => message?.deliver(),
       changed: ({ grant }) => {
         if (grant.held > 0 || !grant.isLive || this.wasSaturated || !this.arrivals.isEmpty()) this.reviewSoon();
       },
@@ -61,7 +74,17 @@ export class Subscription {
     });
   }
 
+  async openStore(): Promise<void> {
+    await (this.storeOpened ??= this.parking?.scheduler.open());
+  }
+
+  /** The route is in place, so its records may fall due. */
+  serve(route: PubSubRoute): void {
+    this.parking?.scheduler.serve(route);
+  }
+
   startIntake(): void {
+    if (!this.isAdmitting) this.parking?.scheduler.start();
     this.isAdmitting = true;
     this.review();
   }
@@ -69,15 +92,19 @@ export class Subscription {
   stopIntake(): void {
     this.isAdmitting = false;
     this.pool.stop();
-    this.settlements.stop();
+    this.settler.stop();
+    this.parking?.scheduler.stop();
   }
 
   /** Hands back whatever no handler has settled, and resolves when the service has had the last word on everything. */
   async close(): Promise<void> {
     this.stopIntake();
+    const scheduler = this.parking?.scheduler;
     await this.acker.drain();
+    if (scheduler) await finishesWithin(this.context.clock, STORE_FLUSH_TIMEOUT, scheduler.flush());
+    this.settler.giveUpParking();
     this.handBackAll();
-    await this.acker.drain();
+    await Promise.all([this.acker.drain(), scheduler?.close()]);
   }
 
   handBackAll(): void {
@@ -86,22 +113,38 @@ export class Subscription {
 
   state(route: PubSubRoute): RouteState {
     const { failure } = this.pool;
-    const problems = failure ? [describeFailure(this.context, failure)] : [];
-    if (this.flow.isSaturated) problems.push(this.saturation());
-    return { connection: failure ? 'reconnecting' : 'connected', waiting: this.leases.heldFor(route), problems };
+    const { waiting = 0, storing = 0, problems = [] } = this.parking?.scheduler.state(route.name) ?? {};
+    const own = [
+      failure && describeFailure(this.context, failure),
+      this.flow.isSaturated ? this.saturation() : undefined,
+    ];
+    return {
+      connection: failure ? 'reconnecting' : 'connected',
+      waiting: waiting + this.leases.heldFor(route),
+      storing,
+      problems: [...own, ...problems],
+    };
   }
 
   waiting(): WaitingRetry[] {
-    const now = this.context.clock.now();
-    return [...this.leases.all()]
-      .filter(({ message, dueAt }) => !message && dueAt > now && dueAt !== Infinity)
-      .map(({ route, attempts, dueAt }) => ({ handler: route.name, attempt: attempts + 1, dueAt }));
+    const { clock } = this.context;
+    const held = [...this.leases.all()]
+      .filter(({ message, dueAt }) => !message && dueAt > clock.elapsed() && dueAt !== Infinity)
+      .map(({ route, attempts, dueAt }) => ({
+        handler: route.name,
+        attempt: attempts + 1,
+        dueAt: toEpoch(clock, dueAt),
+      }));
+    return [...held, ...(this.parking?.scheduler.waiting() ?? [])];
   }
 
   private receive(grant: Grant, { receivedMessages, subscriptionProperties }: StreamResponse): void {
-    if (subscriptionProperties) this.isExactlyOnce = !!subscriptionProperties.exactlyOnceDeliveryEnabled;
+    if (subscriptionProperties) {
+      this.isExactlyOnce = !!subscriptionProperties.exactlyOnceDeliveryEnabled;
+      this.isOrdered = !!subscriptionProperties.messageOrderingEnabled;
+    }
     if (receivedMessages.length === 0) return;
-    const now = this.context.clock.now();
+    const now = this.context.clock.elapsed();
     const receipts: Lease[] = [];
     for (const received of receivedMessages) {
       const known = this.leases.get(received.message.messageId);
@@ -115,15 +158,17 @@ export class Subscription {
 
   private lease(received: ReceivedMessage, grant: Grant, now: number): Lease {
     const { messageId, data, orderingKey } = received.message;
-    const found = this.router.find(received);
-    const route = typeof found === 'string' ? this.router.first : found;
-    const key = orderingKey && !route.settings.orderBy ? orderingKey : undefined;
+    const destination = this.router.find(received.message);
+    const { route } = destination;
+    const { orderBy, maxLease, maxAttempts = Infinity } = route.settings;
+    const key = orderingKey && !orderBy ? orderingKey : undefined;
     const lease = new Lease(messageId, received.ackId, grant, data.length, route, key);
-    this.attempts.recall(lease);
-    const message = new PubSubMessage(lease, received, now + route.settings.maxLease, this.settlements);
-    if (typeof found === 'string') message.fault = found;
-    message.isConfirmed = !this.isExactlyOnce;
-    lease.message = message;
+    const wasHandedBack = this.attempts.recall(lease);
+    lease.message = new LeasedMessage(lease, received, destination, now + maxLease, this.isExactlyOnce, this.settler);
+    // With no store, the service's count is the only trace of a message that ends the process.
+    if (received.deliveryAttempt > maxAttempts && !wasHandedBack && !this.parking) {
+      lease.message.deadReason = `maxAttempts (${maxAttempts}) reached, and its last delivery was never settled`;
+    }
     this.leases.add(lease, now);
     this.arrivals.push(lease);
     return lease;
@@ -153,9 +198,10 @@ export class Subscription {
     while (this.isAdmitting && flow.total.count - arrivals.length < flow.capacity) {
       const lease = arrivals.peekFront();
       // One whose lease has lapsed goes on too, to be handed back in its turn.
-      if (!lease || (!lease.message?.isConfirmed && lease.renewAt !== Infinity)) return;
+      if (!lease || (lease.message?.state === 'unconfirmed' && lease.state !== 'lapsed')) return;
       arrivals.shift();
-      this.settlements.admit(lease);
+      if (lease.key === undefined) lease.message?.deliver();
+      else this.settler.lanes.admit(lease);
     }
   }
 

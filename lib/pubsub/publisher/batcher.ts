@@ -93,7 +93,7 @@ class TopicQueue {
   add(message: OutgoingMessage, done: PublishDone<string>): void {
     const key = message.orderingKey ?? '';
     const bytes = messageBytes(message);
-    const now = this.clock.now();
+    const now = this.clock.elapsed();
     let batch = this.newest.get(key);
     if (
       !batch ||

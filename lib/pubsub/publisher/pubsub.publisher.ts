@@ -105,7 +105,7 @@ export class PubSubPublisher extends Publisher<PubSubPublishOptions, string> {
     const connecting = connectorOf(this.runtime)(clientOptions);
     if (await finishesWithin(this.clock, publishTimeout, connecting)) return connecting;
     connecting.then((late) => late.close()).catch(() => undefined);
-    throw new OutcomesError('CONNECT_FAILED', 'no project id or credentials were found in time');
+    throw new OutcomesError('CONNECTION_FAILED', 'no project id or credentials were found in time');
   }
 
   private batch(

@@ -98,7 +98,7 @@ class Replay {
       await this.driver.open([this.route]);
       await new Promise<void>((resolve) => {
         this.end = resolve;
-        this.lastLetterAt = this.clock.now();
+        this.lastLetterAt = this.clock.elapsed();
         this.driver.startIntake();
         this.endWhenQuiet();
       });
@@ -127,19 +127,19 @@ class Replay {
     } catch (error) {
       this.failure ??= error;
     }
-    this.lastLetterAt = this.clock.now();
+    this.lastLetterAt = this.clock.elapsed();
     if (--this.publishing === 0 && this.failure !== undefined) this.end();
   }
 
   private endWhenQuiet(): void {
     const { quietTime } = this.options;
-    const left = this.publishing > 0 ? quietTime : this.lastLetterAt + quietTime - this.clock.now();
+    const left = this.publishing > 0 ? quietTime : this.lastLetterAt + quietTime - this.clock.elapsed();
     if (left > 0) {
       this.timer = this.clock.after(left, () => this.endWhenQuiet());
       return;
     }
     // A broken stream is quiet too.
-    const [problem] = this.driver.state(this.route).problems;
+    const problem = this.driver.state(this.route).problems.find(Boolean);
     if (problem) this.failure ??= new OutcomesError('REPLAY_FAILED', `Letters may remain: ${problem}`);
     this.end();
   }

@@ -76,7 +76,7 @@ export class MemorySubscription {
   /** Leases up to `limit` messages, to a stream or to a single Pull. */
   lease(limit: number, stream?: MemoryStream): ReceivedMessage[] {
     const seconds = stream?.ackDeadlineSeconds ?? (this.definition.ackDeadlineSeconds || LIMITS.minAckDeadlineSeconds);
-    const endsAt = this.host.clock.now() + seconds * 1000;
+    const endsAt = this.host.clock.elapsed() + seconds * 1000;
     const received: ReceivedMessage[] = [];
     this.backlog.take((entry) => {
       const ackId = (entry.ackId = this.host.nextAckId());
@@ -112,7 +112,7 @@ export class MemorySubscription {
     if (seconds === 0) {
       this.giveBack(ackIds);
     } else {
-      const endsAt = this.host.clock.now() + seconds * 1000;
+      const endsAt = this.host.clock.elapsed() + seconds * 1000;
       const leased = ackIds.filter((ackId) => this.leases.has(ackId));
       for (const ackId of leased) (this.leases.get(ackId) as Lease).endsAt = endsAt;
       if (leased.length > 0) this.expireAt(endsAt, leased);
@@ -189,7 +189,7 @@ export class MemorySubscription {
       resume();
       this.dispatchSoon();
     };
-    this.timers.add({ dueAt: this.host.clock.now() + delay, run });
+    this.timers.add({ dueAt: this.host.clock.elapsed() + delay, run });
   }
 
   private remove(entry: Entry): void {

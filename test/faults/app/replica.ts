@@ -4,7 +4,6 @@ import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { type AsyncMicroserviceOptions, Ctx, Payload } from '@nestjs/microservices';
 import type { Delivery, HandlerOutcome } from 'nestjs-outcomes';
-import type { RetryStore } from 'nestjs-outcomes/mqtt';
 import { ackFirst } from './ack-first.js';
 import { clientIdOf, type ReplicaSettings } from './settings.js';
 import { type Server, wire } from './transport.js';

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
-import { AckQueue } from '../../../lib/mqtt/consumer/ack-queue.js';
-import { Receipt } from '../../../lib/mqtt/consumer/receipt.js';
-import { filterWithId, sharedFilter, subscriptionId } from '../../../lib/mqtt/consumer/subscription-id.js';
+import { AckQueue } from '../../../lib/mqtt/inbox/ack-queue.js';
+import { Receipt } from '../../../lib/mqtt/inbox/receipt.js';
+import { filterWithId, sharedFilter, subscriptionId } from '../../../lib/mqtt/subscriptions/subscription-id.js';
 import { MqttDelivery } from '../../../lib/mqtt/delivery.js';
 import type { InboundPacket } from '../../../lib/mqtt/link.js';
 import { PausedClock } from '../../../lib/testing/paused-clock.js';

@@ -1,4 +1,5 @@
 import { DEAD_LETTER_HEADERS, HandlerOutcome, RETRY_COUNT_HEADER } from 'nestjs-outcomes';
+import { StoreOperations } from 'nestjs-outcomes/mqtt';
 import { sleep, until } from '../../support/wait.js';
 import { headersOf, onMosquitto } from './support/scene.js';
 import { ack, type Handle, range } from './support/service.js';
@@ -157,7 +158,9 @@ describe('the copy of a retry', () => {
       await scene.publishAll('due', range(2500));
       await until(() => store.records.size === 2500, 30_000);
       await first.close();
-      for (const [id, record] of store.records) store.records.set(id, { ...record, dueAt: Date.now() });
+      const operations = await StoreOperations.open({ service: 'svc', retryStore: store });
+      expect(await operations.runWaiting('all')).toBe(2500);
+      await operations.close();
 
       const options = { retryStore: store, properties: { receiveMaximum: 10 } };
       const second = await scene.service({ due: ack, fresh: ack }, options);

@@ -68,10 +68,8 @@ describe('a graceful stop', () => {
       await scene.publishAll('t', range(200));
       await leaving.close();
       await scene.publishAll('t', range(300).slice(200));
-      // This store hands records over only at a start.
-      const later = await scene.service({ t: ack }, { ...options, clientId: 'pod-3' });
 
-      const handled = () => [leaving, staying, later].flatMap((service) => service.payloads());
+      const handled = () => [leaving, staying].flatMap((service) => service.payloads());
       await until(() => new Set(handled()).size === 300, 30_000);
       expect(leaving.codes).not.toContain('SESSION_NOT_ENDED');
       if (backlog === 'works off') expect([leaving.seen.length, handled().length]).toEqual([100, 300]);

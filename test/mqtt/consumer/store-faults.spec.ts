@@ -42,7 +42,7 @@ describe('while the store fails', () => {
 });
 
 onMosquitto('a retry that another replica has claimed is neither run nor cleared', async (scene) => {
-  const store = Object.assign(new TestStore(), { grantsClaims: false });
+  const store = Object.assign(new TestStore(), { beforeClaim: (rival, request) => rival.claim(request) });
   const heard = await scene.listen('t');
   const service = await scene.service({ t: () => HandlerOutcome.retry() }, { retryStore: store });
   await scene.publish('t', 1);
@@ -52,7 +52,7 @@ onMosquitto('a retry that another replica has claimed is neither run nor cleared
 });
 
 onMosquitto('retries past maxPendingBytes wait for room, and are parked at a graceful stop', async (scene) => {
-  const store = new TestStore();
+  const store = new TestStore(false);
   const options = { retryStore: store, maxPendingBytes: 3000 };
   const service = await scene.service({ t: () => HandlerOutcome.retryAfter('1h') }, options);
   await scene.publishAll(
@@ -60,6 +60,7 @@ onMosquitto('retries past maxPendingBytes wait for room, and are parked at a gra
     range(10).map((n) => String(n).padEnd(1000)),
   );
   await until(() => service.seen.length === 10);
+  await until(() => store.records.size >= 3);
   expect([store.records.size, service.problems()]).toEqual([3, [expect.stringContaining('maxPendingBytes (3000)')]]);
   await service.close();
   expect(store.records.size).toBe(10);

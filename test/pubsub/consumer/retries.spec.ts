@@ -39,12 +39,15 @@ describe('holds', () => {
     }),
   );
 
-  it.each(['0s', '3h'])('brakes a handler that always asks for %s', (delay) =>
+  it.each([
+    ['0s', 3000, [0, 0, 0, 0, 1000, 3000]],
+    ['3h', 7_200_000, [0, 0, 3_600_000, 7_200_000]],
+  ])('brakes a handler that always asks for %s', (delay, time, runs) =>
     inWorld(async (world) => {
       const { seen, errors } = await world.consume(() => HandlerOutcome.retryAfter(delay));
       await world.publish([1]);
-      await world.clock.advance(3000);
-      expect(seen.map(({ at }) => at)).toEqual([0, 0, 0, 0, 1000, 3000]);
+      await world.clock.advance(time);
+      expect(seen.map(({ at }) => at)).toEqual(runs);
       expect(errors.some((error) => error instanceof DelayBeyondLeaseError)).toBe(delay === '3h');
     })(),
   );

@@ -1,0 +1,96 @@
+import { isUtf8 } from 'node:buffer';
+import { StoreOperations } from '../mqtt/operations/store-operations.js';
+import type { WaitingSummary } from '../store/operation-types.js';
+import type { Operations } from '../store/operations.js';
+import { type Command, type Invocation, UsageError } from './invocation.js';
+import { withStore } from './open-store.js';
+import { table, type Terminal } from './terminal.js';
+
+type Action = (store: Operations, invocation: Invocation, terminal: Terminal) => Promise<void>;
+
+const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
+  async 'waiting list'(store, { flags: { handler } }, terminal) {
+    const waiting = await store.waiting({ handler, onProgress: terminal.progress('Read') });
+    const rows = waiting.map((retry) => [
+      retry.id,
+      retry.handler,
+      retry.topic,
+      retry.attempts,
+      retry.dueAt,
+      retry.owner,
+    ]);
+    terminal.result(waiting, () =>
+      rows.length === 0
+        ? [`No retry is waiting under '${store.prefix}'.`]
+        : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DUE', 'OWNER'], rows),
+    );
+  },
+
+  async 'waiting run'(store, { target, flags: { handler } }, terminal) {
+    const due = await store.runWaiting(target, { handler, onProgress: terminal.progress('Made due') });
+    terminal.result({ due }, () => [`Made ${due} due now.`]);
+  },
+
+  async 'waiting purge'(store, { target, flags: { handler, yes } }, terminal) {
+    if (!yes) {
+      const isChosen = ({ id, messageId }: WaitingSummary): boolean => [id, messageId, 'all'].includes(target);
+      const { length: count } = (await store.waiting({ handler })).filter(isChosen);
+      if (count > 0) await terminal.confirm(`Delete ${count} waiting ${count === 1 ? 'retry' : 'retries'} for good?`);
+      else if (target === 'all') return terminal.result({ purged: 0 }, () => ['Purged 0.']);
+    }
+    const purged = await store.purgeWaiting(target, { handler, onProgress: terminal.progress('Purged') });
+    terminal.result({ purged }, () => [`Purged ${purged}.`]);
+  },
+
+  async 'dead list'(store, { flags: { handler } }, terminal) {
+    const letters = await store.deadLetters({ handler, onProgress: terminal.progress('Read') });
+    const rows = letters.map((dead) => [dead.id, dead.handler, dead.topic, dead.attempts, dead.deadAt, dead.reason]);
+    terminal.result(letters, () =>
+      rows.length === 0
+        ? [`The shelf under '${store.prefix}' is empty.`]
+        : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DEAD', 'REASON'], rows),
+    );
+  },
+
+  async 'dead show'(store, { target }, terminal) {
+    const { body, ...facts } = await store.deadLetter(target);
+    const encoding = isUtf8(body) ? 'utf8' : 'base64';
+    const text = body.toString(encoding);
+    terminal.result({ ...facts, encoding, body: text }, () => [
+      ...Object.entries(JSON.parse(JSON.stringify({ ...facts, encoding })) as object).map(
+        ([name, value]) => `${name.padEnd(16)} ${typeof value === 'string' ? value : JSON.stringify(value)}`,
+      ),
+      '',
+      ...text.split(/\r?\n/),
+    ]);
+  },
+
+  async 'dead replay'(store, { target, flags: { handler } }, terminal) {
+    const replayed = await store.replay(target, { handler, onProgress: terminal.progress('Replayed') });
+    terminal.result({ replayed }, () => [`Replayed ${replayed}.`]);
+  },
+
+  async 'dead purge'(store, { target, flags: { handler, yes } }, terminal) {
+    if (!yes) {
+      const count =
+        target === 'all' ? (await store.deadLetters({ handler })).length : await store.deadLetter(target).then(() => 1);
+      if (count > 0) await terminal.confirm(`Delete ${count} dead ${count === 1 ? 'letter' : 'letters'} for good?`);
+      else return terminal.result({ purged: 0 }, () => ['Purged 0.']);
+    }
+    const purged = await store.purge(target, { handler, onProgress: terminal.progress('Purged') });
+    terminal.result({ purged }, () => [`Purged ${purged}.`]);
+  },
+
+  async drain(store, { target, flags: { filter: filters, yes } }, terminal) {
+    if (!(store instanceof StoreOperations)) throw new UsageError("'drain' is for an MQTT service.");
+    if (!yes) await terminal.confirm(`End the session of '${target}'? No replica may be running under that id.`);
+    const drained = await store.drain(target, { filters, onProgress: terminal.progress('Drained') });
+    terminal.result({ drained }, () => [`Handed ${drained} to the service, and ended the session.`]);
+  },
+};
+
+export function runOnStore(invocation: Invocation, env: NodeJS.ProcessEnv, terminal: Terminal): Promise<void> {
+  const act = ACTIONS[invocation.command as keyof typeof ACTIONS];
+  const warn = ({ message }: Error): void => terminal.note(message);
+  return withStore(invocation, env, warn, (store) => act(store, invocation, terminal));
+}

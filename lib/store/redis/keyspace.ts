@@ -1,0 +1,51 @@
+import type { Guard } from '../database.js';
+import type { Entry } from '../record-format.js';
+import { inPages, PAGE } from '../store.js';
+import type { RedisClient } from './redis-retry-store.js';
+import { READ } from './scripts.js';
+
+export type Argument = string | Buffer | number;
+
+/** One service's keys, by their short names. They share a hash tag, so that a cluster has them on one node. */
+export class Keyspace {
+  constructor(
+    private readonly client: RedisClient,
+    private readonly prefix: string,
+    private readonly guard: Guard,
+  ) {}
+
+  call<Reply>(command: string, key: string, ...args: Argument[]): Promise<Reply> {
+    return this.send(command, [this.nameOf(key), ...args]);
+  }
+
+  run<Reply>(script: string, keys: readonly string[], args: readonly Argument[] = []): Promise<Reply> {
+    return this.send('eval', [script, keys.length, ...keys.map((key) => this.nameOf(key)), ...args]);
+  }
+
+  async names(command: 'hkeys' | 'smembers', key: string): Promise<string[]> {
+    return (await this.call<Buffer[]>(command, key)).map(String);
+  }
+
+  /** Those of a hash's fields that are there, in pages. */
+  async *read(key: string, ids: readonly string[]): AsyncIterable<Entry[]> {
+    for (const left of inPages(ids)) {
+      while (left.length > 0) {
+        const values = await this.run<(Buffer | null)[]>(READ, [key], [PAGE.bytes, ...left]);
+        const read = left.splice(0, values.length);
+        yield values.flatMap((bytes, index) => (bytes ? [{ id: read[index], bytes }] : []));
+      }
+    }
+  }
+
+  private nameOf(key: string): string {
+    return `{${this.prefix}}:${key}`;
+  }
+
+  private send<Reply>(command: string, args: Argument[]): Promise<Reply> {
+    return this.guard(this.client.callBuffer(command, args) as Promise<Reply>);
+  }
+}
+
+export function entriesOf(fields: readonly Buffer[]): Entry[] {
+  return fields.flatMap((field, index) => (index % 2 === 0 ? [{ id: String(field), bytes: fields[index + 1] }] : []));
+}
