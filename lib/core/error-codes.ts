@@ -48,7 +48,7 @@ type SettlementCode =
 type StoreCode =
   | 'STORE_FAILED'
   | 'STORE_LOST'
-  | 'SHELF_FULL'
+ 
   | 'CRASH_LOOP'
   | 'RECORD_STRANDED'
   | 'RECORD_SHELVED'

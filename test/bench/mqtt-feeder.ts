@@ -14,6 +14,7 @@ export async function feedMqtt(
   qos: 0 | 1,
   count: number,
   perSecond = Infinity,
+  firstNumber = 0,
 ) {
   const socket = connect(port, '127.0.0.1').setNoDelay();
   const templates = topics.map((topic) =>
@@ -29,7 +30,7 @@ export async function feedMqtt(
       const packet = Buffer.from(templates[sent % templates.length]);
       const body = packet.length - bodyLength;
       if (qos) packet.writeUInt16BE((sent % 65_535) + 1, body - 2);
-      writeNumber(packet, body + seqOffset, sent);
+      writeNumber(packet, body + seqOffset, firstNumber + sent);
       packets.push(packet);
     }
     // The answer to the ping shows that the broker has read the chunk, at either QoS.

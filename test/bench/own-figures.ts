@@ -2,12 +2,10 @@ import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { startLocalBrokers } from 'nestjs-outcomes/testing';
-import { systemClock } from '../../lib/core/clock.js';
-import { systemRuntime } from '../../lib/core/runtime.js';
 import { checkMqttOptions } from '../../lib/mqtt/options.js';
-import { createStore } from '../../lib/mqtt/stores/create-store.js';
-import { letter } from '../store/support.js';
-import { findRedis, startRedis } from '../support/redis.js';
+import { RetainedStore } from '../../lib/mqtt/retained-store/retained-store.js';
+import { letter, many, replica } from '../store/support.js';
+import { type DatabaseName, INSTALLED_DATABASES, startDatabase } from '../support/databases.js';
 import { payloadOf } from './bodies.js';
 import { withMosquitto } from './brokers.js';
 import { feedMqtt } from './mqtt-feeder.js';
@@ -24,36 +22,40 @@ interface Figure {
 
 const payload = payloadOf(100);
 const patterns = ['readings'];
-const STORES = ['retained', ...(findRedis() ? ['Redis'] : []), 'memory'];
+const STORES = ['retained', ...INSTALLED_DATABASES, 'memory'];
+
+const databaseFor = (store: string) =>
+  INSTALLED_DATABASES.includes(store as DatabaseName) ? startDatabase(store as DatabaseName) : undefined;
 
 async function onMqtt(store: string, job: { count: number; warmUp?: number; [key: string]: unknown }, isFed = true) {
-  const redis = store === 'Redis' ? await startRedis() : undefined;
+  const database = await databaseFor(store);
   return withMosquitto(({ url, port }) =>
-    runSubject('nest12', 'retries', { ...job, url, patterns, payload, store, redis: redis?.url }, async () => {
+    runSubject('nest12', 'retries', { ...job, url, patterns, payload, store, storeUrl: database?.url }, async () => {
       if (isFed) await feedMqtt(port, patterns, payload, 1, job.count + (job.warmUp ?? 0));
     }),
-  ).finally(() => redis?.stop());
+  ).finally(() => database?.stop());
 }
 
 /** On a stock Mosquitto, whose queue of 1,000 makes the retained store read in pages. */
 async function recover(store: string, count: number): Promise<Result> {
-  const redis = store === 'Redis' ? await startRedis() : undefined;
+  const database = await databaseFor(store);
   return withMosquitto(async ({ url, port }) => {
-    const job = { url, patterns, count, redis: redis?.url };
+    const job = { url, patterns, count, storeUrl: database?.url };
     await runSubject('nest12', 'recovery', { ...job, phase: 'park' }, () =>
       feedMqtt(port, patterns, payload, 1, count, 15_000),
     );
     return runSubject('nest12', 'recovery', job);
-  }, []).finally(() => redis?.stop());
+  }, []).finally(() => database?.stop());
 }
 
 /** The whole of `dead list --json`, from its start to its exit. */
 function listShelf(count: number): Promise<Result> {
   return withMosquitto(async ({ url }) => {
-    const store = createStore('retained', checkMqttOptions({ url }).endpoint, systemRuntime);
-    await store.open({ prefix: 'bench', owner: 'bench', clock: systemClock, report: console.error });
-    await Promise.all(Array.from({ length: count }, () => store.shelve(letter())));
-    await store.close();
+    const { shelve, close } = await replica(() => new RetainedStore(checkMqttOptions({ url }).endpoint), {
+      prefix: 'bench',
+    });
+    await shelve(...many(count, () => letter()));
+    await close();
     const startedAt = performance.now();
     const args = ['dist/esm/cli/main.js', 'dead', 'list', '--json', '--url', url, '--store-prefix', 'bench'];
     const { stdout } = await promisify(execFile)(process.execPath, args, { maxBuffer: 1 << 28 });

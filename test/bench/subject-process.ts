@@ -34,6 +34,7 @@ export function prepare(environment: Environment): string {
   for (const file of ['package.json', 'dist'])
     cpSync(join(repository, file), join(installed, file), { recursive: true });
   cpSync(join(repository, 'test/bench/subjects'), folder, { recursive: true });
+  cpSync(join(repository, 'test/support/retry-store.js'), join(folder, 'retry-store.js'));
   return folder;
 }
 

@@ -87,7 +87,7 @@ export function lifecycleContract({ broker, start }: Contract) {
           running: 0,
           queued: 0,
           waiting: 1,
-storing: 0,
+          storing: 0,
           lastDelivery: expect.any(Date),
           lastError: { at: expect.any(Date), message: 'boom' },
           problems: [],

@@ -1,19 +1,20 @@
 import { parseArgs } from 'node:util';
 import { parseDuration } from '../../lib/core/duration.js';
+import { findPostgres } from '../support/postgres.js';
 import { findRedis } from '../support/redis.js';
 import { type BrokerName, BROKERS } from './brokers/index.js';
 import { FAULT_KINDS } from './history.js';
 import type { Scenario } from './scenario.js';
 
 const BROKER_NAMES = Object.keys(BROKERS) as BrokerName[];
-const STORES = ['retained', 'redis'] as const;
+const STORES = ['default', 'redis', 'postgres'] as const;
 
 export const USAGE = `Usage: npm run test:faults -- [options]
 
 Without --broker it makes a short run on the local brokers and Mosquitto, and on a transport that acks first.
 
   --broker NAME          ${BROKER_NAMES.join(', ')}
-  --store NAME           MQTT's retry store: ${STORES.join(', ')}
+  --store NAME           ${STORES.join(', ')}; the default is the retained store on MQTT, and none on Pub/Sub
   --seed N               decides the faults and the delays (1)
   --messages N           (3000)
   --replicas N           (3)
@@ -71,7 +72,7 @@ export function readArguments(args: string[]): Request {
   const kinds = values.kinds?.split(',').map((kind) => oneOf('kinds', kind, FAULT_KINDS));
   const store = values.store === undefined ? undefined : oneOf('store', values.store, STORES);
 
-  const scenarioOn = (broker: BrokerName, store: Scenario['store'] = 'retained', acksFirst = values['acks-first']) => {
+  const scenarioOn = (broker: BrokerName, store: Scenario['store'] = 'default', acksFirst = values['acks-first']) => {
     const possible = (kinds ?? FAULT_KINDS).filter((kind) => kind !== 'broker-restart' || BROKERS[broker].canRestart);
     if (possible.length === 0) refuse('kinds', `a fault that ${broker} has`);
     return {
@@ -97,9 +98,12 @@ export function readArguments(args: string[]): Request {
 
   const usual = BROKER_NAMES.filter((name) => name !== 'emulator');
   const installed = usual.filter((name) => BROKERS[name].isInstalled);
-  const hasRedis = findRedis() !== undefined;
+  const databases = [
+    ['redis', findRedis(), BROKERS.mosquitto.isInstalled ? 'mosquitto' : 'local-mqtt'],
+    ['postgres', findPostgres(), 'local-pubsub'],
+  ] as const;
   const broken = (broker: BrokerName): Scenario => ({
-    ...scenarioOn(broker, 'retained', true),
+    ...scenarioOn(broker, 'default', true),
     messages: 1000,
     faults: 1,
     kinds: ['sigkill'],
@@ -107,11 +111,14 @@ export function readArguments(args: string[]): Request {
   });
   const scenarios = [
     ...installed.map((name) => scenarioOn(name, store)),
-    ...(hasRedis && !store ? [scenarioOn(BROKERS.mosquitto.isInstalled ? 'mosquitto' : 'local-mqtt', 'redis')] : []),
+    ...databases.filter(([, found]) => found && !store).map(([name, , broker]) => scenarioOn(broker, name)),
     broken('local-mqtt'),
     broken('local-pubsub'),
   ];
-  const skipped = [...usual.filter((name) => !installed.includes(name)), ...(hasRedis ? [] : ['redis'])];
+  const skipped = [
+    ...usual.filter((name) => !installed.includes(name)),
+    ...databases.filter(([, found]) => !found).map(([name]) => name),
+  ];
   return { scenarios, skipped, keep, help };
 }
 

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { startRedis } from '../support/redis.js';
+import { startDatabase } from '../support/databases.js';
 import { sleep } from '../support/wait.js';
 import { HISTORY_FILE } from './app/settings.js';
 import { BROKERS } from './brokers/index.js';
@@ -20,11 +20,11 @@ export async function play(scenario: Scenario, folder: string, say: (line: strin
     cleanUps.push(() => history.close());
     const broker = await start();
     cleanUps.push(() => broker.close());
-    const redis = transport === 'mqtt' && scenario.store === 'redis' ? await startRedis() : undefined;
-    cleanUps.push(() => redis?.stop());
+    const database = scenario.store === 'default' ? undefined : await startDatabase(scenario.store);
+    cleanUps.push(() => database?.stop());
     const replicas = await Promise.all(
       Array.from({ length: scenario.replicas }, (_, replica) =>
-        Replica.create({ scenario, transport, replica, folder }, broker.port, redis?.port),
+        Replica.create({ scenario, transport, replica, folder }, broker.port, database?.url),
       ),
     );
     cleanUps.push(() => Promise.all(replicas.map((replica) => replica.dispose())));

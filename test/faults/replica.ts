@@ -4,28 +4,30 @@ import { AppProcess } from './app-process.js';
 import type { ReplicaSettings } from './app/settings.js';
 import { CuttableProxy } from './proxy.js';
 
-type Given = Omit<ReplicaSettings, 'brokerPort' | 'redisPort'>;
+type Given = Omit<ReplicaSettings, 'brokerPort' | 'storeUrl'>;
 
-/** One replica through all its processes, with a link of its own to the broker and to Redis. */
+/** One replica through all its processes, with a link of its own to the broker and to the store. */
 export class Replica {
   private process: AppProcess | undefined;
 
   private constructor(
     private readonly given: Given,
     private readonly links: readonly CuttableProxy[],
+    private readonly storeUrl: string | undefined,
   ) {}
 
-  static async create(given: Given, brokerPort: number, redisPort: number | undefined): Promise<Replica> {
-    const ports = redisPort === undefined ? [brokerPort] : [brokerPort, redisPort];
-    return new Replica(given, await Promise.all(ports.map((port) => CuttableProxy.to(port))));
+  static async create(given: Given, brokerPort: number, storeUrl: string | undefined): Promise<Replica> {
+    const ports = storeUrl === undefined ? [brokerPort] : [brokerPort, Number(new URL(storeUrl).port)];
+    return new Replica(given, await Promise.all(ports.map((port) => CuttableProxy.to(port))), storeUrl);
   }
 
   async start(): Promise<void> {
-    const [brokerPort, redisPort] = this.links.map(({ port }) => port);
+    const [brokerPort, storePort] = this.links.map(({ port }) => port);
+    const storeUrl = this.storeUrl?.replace(/:\d+/, `:${storePort}`);
     const log = join(this.given.folder, `replica-${this.given.replica}.log`);
     this.process = new AppProcess(
       './app/replica.ts',
-      { ...this.given, brokerPort, redisPort } satisfies ReplicaSettings,
+      { ...this.given, brokerPort, storeUrl } satisfies ReplicaSettings,
       { PUBSUB_EMULATOR_HOST: `127.0.0.1:${brokerPort}` },
       (text) => appendFileSync(log, text),
     );

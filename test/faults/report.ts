@@ -3,7 +3,12 @@ import type { Findings } from './checker.js';
 import type { Scenario } from './scenario.js';
 
 export function title({ broker, store, seed, acksFirst }: Scenario): string {
-  const parts = [broker, BROKERS[broker].transport === 'mqtt' && store, acksFirst && 'acks first', `seed ${seed}`];
+  const parts = [
+    broker,
+    store === 'default' ? BROKERS[broker].transport === 'mqtt' && 'retained' : store,
+    acksFirst && 'acks first',
+    `seed ${seed}`,
+  ];
   return parts.filter(Boolean).join(', ');
 }
 

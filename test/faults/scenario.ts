@@ -4,8 +4,8 @@ import type { FaultKind } from './history.js';
 /** All that decides one run. Times are in milliseconds. */
 export interface Scenario {
   readonly broker: BrokerName;
-  /** MQTT's retry store. */
-  readonly store: 'retained' | 'redis';
+  /** With `'default'`, MQTT has the retained store and Pub/Sub none. */
+  readonly store: 'default' | 'redis' | 'postgres';
   readonly seed: number;
   readonly messages: number;
   readonly replicas: number;

@@ -37,10 +37,14 @@ export function startJobs(
       return handle(payload, delivery);
     }
   }
+  // A function is asked again at each start.
+  const own = typeof module === 'function' ? module : () => module;
   const transport =
     kind === 'mqtt'
-      ? MqttModule.forRoot({ url: 'mqtts://127.0.0.1:3', clientId: 'svc', ...module })
-      : PubSubModule.forRoot({ projectId: 'production', apiEndpoint: '127.0.0.1:3', ...module });
+      ? MqttModule.forRootAsync({ useFactory: () => ({ url: 'mqtts://127.0.0.1:3', clientId: 'svc', ...own() }) })
+      : PubSubModule.forRootAsync({
+          useFactory: () => ({ projectId: 'production', apiEndpoint: '127.0.0.1:3', ...own() }),
+        });
   const builder = Test.createTestingModule({ imports: [transport], controllers: [Jobs], providers: [Counter] });
   const resources = { subscriptions: { jobs: { topic: 'jobs' } }, topics: ['done', 'dead'] };
   return track(TestApp.start(builder.setLogger(silent), { ...resources, ...options }));

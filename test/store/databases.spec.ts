@@ -5,7 +5,7 @@ import { PostgresRetryStore, RedisRetryStore } from 'nestjs-outcomes/mqtt';
 import pg from 'pg';
 import { ClockScope, systemClock } from '../../lib/core/clock.js';
 import { NEW_STORE } from '../../lib/store/token.js';
-import { findPostgres, startPostgres } from '../support/postgres.js';
+import { endPool, findPostgres, startPostgres } from '../support/postgres.js';
 import { findRedis, startRedis, startRedisCluster } from '../support/redis.js';
 import { sleep, until } from '../support/wait.js';
 import { DATABASES, QUICK, type StoreServer } from './servers.js';
@@ -154,7 +154,7 @@ for (const [name, isAvailable, start] of DATABASES) {
   async function connect() {
     const postgres = await startPostgres();
     const pool = new pg.Pool({ connectionString: postgres.url });
-    cleanUps.push(() => pool.end().then(postgres.remove));
+    cleanUps.push(() => endPool(pool).then(postgres.remove));
     return { postgres, pool };
   }
 
@@ -199,7 +199,7 @@ for (const [name, isAvailable, start] of DATABASES) {
     const { postgres, pool } = await connect();
     await pool.query('CREATE ROLE my_service LOGIN');
     const limited = new pg.Pool({ connectionString: postgres.url.replace('test@', 'my_service@') });
-    cleanUps.push(() => limited.end());
+    cleanUps.push(() => endPool(limited));
     const store = new PostgresRetryStore(limited, { createTable: false });
     await expect(open(store)).rejects.toThrow(/no table 'nestjs_outcomes'/);
 

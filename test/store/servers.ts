@@ -12,7 +12,7 @@ import { MemoryServer, MemoryStore } from '../../lib/store/memory/memory-store.j
 import type { StoreFactory } from '../../lib/store/store.js';
 import { NEW_STORE } from '../../lib/store/token.js';
 import { findMosquitto, startMosquitto } from '../support/mosquitto.js';
-import { findPostgres, startPostgres } from '../support/postgres.js';
+import { endPool, findPostgres, startPostgres } from '../support/postgres.js';
 import { findRedis, startRedis, startRedisCluster } from '../support/redis.js';
 
 export interface StoreServer {
@@ -109,7 +109,7 @@ export const DATABASES: Leg[] = [
     async () => {
       const postgres = await startPostgres();
       const pool = new pg.Pool({ connectionString: postgres.url });
-      return shared(new PostgresRetryStore(pool), () => pool.end().then(postgres.remove));
+      return shared(new PostgresRetryStore(pool), () => endPool(pool).then(postgres.remove));
     },
   ],
 ];

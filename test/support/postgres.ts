@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
+import type { Pool } from 'pg';
 import { freePort, until } from './wait.js';
 
 const DEBIAN = '/usr/lib/postgresql';
@@ -12,6 +13,11 @@ export function findPostgres(): string | undefined {
   const versions = existsSync(DEBIAN) ? readdirSync(DEBIAN).map((version) => join(DEBIAN, version, 'bin')) : [];
   const folders = [...versions, ...(process.env.PATH ?? '').split(delimiter)];
   return folders.find((folder) => ['postgres', 'initdb'].every((name) => existsSync(join(folder, name))));
+}
+
+/** `end` resolves before the sockets have closed, so a server that stops next would raise errors on them. */
+export function endPool(pool: Pool): Promise<void> {
+  return pool.on('error', () => undefined).end();
 }
 
 /** It refuses to run as root. */

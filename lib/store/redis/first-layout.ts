@@ -2,7 +2,7 @@ import type { DatabaseContext } from '../database.js';
 import { queueOf, safeName } from '../names.js';
 import { decodeLetter, decodeRetry, encodeSummary, type Entry, readEntries } from '../record-format.js';
 import type { RetryRecord } from '../record.js';
-import { entriesOf, type Keyspace } from './keyspace.js';
+import type { Keyspace } from './keyspace.js';
 import { INDEX, TAKE_OVER, UNMARK } from './scripts.js';
 
 /** The mark of an owner that has left. One that has not changed for `SILENCE` is that of an owner that has died. */
@@ -33,7 +33,7 @@ export class FirstLayout {
   async migrate(): Promise<void> {
     const { clock, member } = this.context;
     const before = this.marks;
-    const marks = entriesOf(await this.keys.call<Buffer[]>('hgetall', 'owners'));
+    const marks = await this.keys.readAll('owners', await this.keys.names('hkeys', 'owners'));
     this.marks = new Map();
     for (const { id: owner, bytes } of marks) {
       const mark = String(bytes);

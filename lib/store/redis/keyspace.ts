@@ -37,6 +37,12 @@ export class Keyspace {
     }
   }
 
+  async readAll(key: string, ids: readonly string[]): Promise<Entry[]> {
+    const entries: Entry[] = [];
+    for await (const page of this.read(key, ids)) entries.push(...page);
+    return entries;
+  }
+
   private nameOf(key: string): string {
     return `{${this.prefix}}:${key}`;
   }

@@ -110,10 +110,8 @@ export class RedisDatabase implements Database {
     }
   }
 
-  async readLetters(ids: readonly string[]): Promise<Entry[]> {
-    const entries: Entry[] = [];
-    for await (const page of this.keys.read('dead', ids)) entries.push(...page);
-    return entries;
+  readLetters(ids: readonly string[]): Promise<Entry[]> {
+    return this.keys.readAll('dead', ids);
   }
 
   async beat(id: string, note?: string): Promise<Life[]> {

@@ -1,10 +1,11 @@
 // Parks `count` retries and is killed; or, as the next process, times their recovery.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HandlerOutcome } from 'nestjs-outcomes';
-import { MqttModule, MqttServer, RedisRetryStore } from 'nestjs-outcomes/mqtt';
+import { MqttModule, MqttServer } from 'nestjs-outcomes/mqtt';
 import { appModule, job, listen, memoryInUse, ready, report, strategyOf } from './common.js';
+import { retryStoreAt } from './retry-store.js';
 
-const retryStore = job.redis ? new RedisRetryStore(new (await import('ioredis')).Redis(job.redis)) : 'retained';
+const retryStore = (await retryStoreAt(job.storeUrl)) ?? 'retained';
 const module = MqttModule.forRoot({ url: job.url, clientId: 'bench', retryStore });
 const before = memoryInUse();
 const startedAt = performance.now();

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { HandlerOutcome } from 'nestjs-outcomes';
 import { lastValueFrom } from 'rxjs';
 import { appModule, job, listen, memoryInUse, meter, ready, report, strategyOf } from './common.js';
+import { retryStoreAt } from './retry-store.js';
 
 const { count, patterns } = job;
 
@@ -12,8 +13,8 @@ async function start(handle) {
     const module = PubSubModule.forRoot({ projectId: 'bench', extraHeld: count, createWithTopic: job.createWithTopic });
     return (await listen(appModule(patterns, handle, [module]), strategyOf(PubSubServer))).get(PubSubServer);
   }
-  const { MqttModule, MqttServer, RedisRetryStore } = await import('nestjs-outcomes/mqtt');
-  const retryStore = job.redis ? new RedisRetryStore(new (await import('ioredis')).Redis(job.redis)) : job.store;
+  const { MqttModule, MqttServer } = await import('nestjs-outcomes/mqtt');
+  const retryStore = (await retryStoreAt(job.storeUrl)) ?? job.store;
   const module = MqttModule.forRoot({ url: job.url, clientId: `bench-${process.pid}`, retryStore });
   return (await listen(appModule(patterns, handle, [module]), strategyOf(MqttServer))).get(MqttServer);
 }

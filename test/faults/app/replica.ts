@@ -4,6 +4,7 @@ import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { type AsyncMicroserviceOptions, Ctx, Payload } from '@nestjs/microservices';
 import type { Delivery, HandlerOutcome } from 'nestjs-outcomes';
+import { retryStoreAt } from '../../support/retry-store.js';
 import { ackFirst } from './ack-first.js';
 import { clientIdOf, type ReplicaSettings } from './settings.js';
 import { type Server, wire } from './transport.js';
@@ -12,20 +13,17 @@ import { Worker } from './worker.js';
 process.on('disconnect', () => process.exit(1));
 const settings: ReplicaSettings = JSON.parse(process.argv[2]);
 
-async function redisStore(port: number): Promise<RetryStore> {
-  const [{ Redis }, { RedisRetryStore }] = await Promise.all([import('ioredis'), import('nestjs-outcomes/mqtt')]);
-  // The store reports its own failures.
-  return new RedisRetryStore(new Redis(port, '127.0.0.1').on('error', () => undefined));
-}
-
+const retryStore = await retryStoreAt(settings.storeUrl);
+/** Beside a store, half of the delays are over `maxLease`, and so are parked. */
+const maxLease = retryStore && settings.scenario.longestDelay / 2;
 const { module, serverType, OnJob } = await wire(settings.transport, {
   mqtt: {
     url: `mqtt://127.0.0.1:${settings.brokerPort}`,
     clientId: clientIdOf(settings.replica),
     group: 'workers',
-    ...(settings.redisPort && { retryStore: await redisStore(settings.redisPort) }),
+    retryStore,
   },
-  pubsub: { ackExtension: settings.scenario.lease },
+  pubsub: { ackExtension: settings.scenario.lease, retryStore, maxLease },
 });
 
 @Controller()

@@ -14,7 +14,7 @@ export interface ReplicaSettings {
   readonly replica: number;
   readonly folder: string;
   readonly brokerPort: number;
-  readonly redisPort: number | undefined;
+  readonly storeUrl: string | undefined;
 }
 
 export interface StoppingSettings {
