@@ -48,7 +48,6 @@ type SettlementCode =
 type StoreCode =
   | 'STORE_FAILED'
   | 'STORE_LOST'
- 
   | 'CRASH_LOOP'
   | 'RECORD_STRANDED'
   | 'RECORD_SHELVED'

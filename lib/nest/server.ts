@@ -13,7 +13,7 @@ import type { ServerEvents } from '../core/events.js';
 import type { HandlerSettings } from '../core/options/handler-options.js';
 import { HandlerTable } from '../core/options/handler-table.js';
 import type { ServerHealth } from '../core/health.js';
-import type { AppServer, ModuleContext } from './outcomes-app.js';
+import type { ModuleContext } from './outcomes-app.js';
 import { hookPipelinesOf } from './internals.js';
 import { provePipeline } from './pipeline-proof.js';
 import { callPipeline, pipelineHooks } from './pipeline.js';
@@ -34,16 +34,20 @@ const NOT_FROM_NEST =
 /** What the two transports have in common as Nest strategies. */
 export abstract class OutcomeServer<D extends Delivery, Options extends object, Settings extends HandlerSettings>
   extends Server<ServerEvents<D>, ConnectionStatus>
-  implements CustomTransportStrategy, AppServer
+  implements CustomTransportStrategy
 {
   /** The injection token of this server in the module that has this `connection`. */
   static named(connection: string): string {
     return `${this.name}:${connection}`;
   }
 
+  /** @internal */
   readonly label: string;
+  /** @internal */
   readonly connection: string | undefined;
+  /** @internal */
   readonly replaces: NestTransport | undefined;
+  /** @internal */
   isInUse = false;
 
   protected readonly runtime: Runtime;
@@ -80,6 +84,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     context?.app.enlist(this);
   }
 
+  /** @internal */
   get hasHandlers(): boolean {
     return this.table.all.length > 0 || this.fault !== undefined;
   }
@@ -162,13 +167,13 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     this.reporter.flush();
   }
 
-  /** For `connectTransports`. */
+  /** @internal For `connectTransports`. */
   connected(registerHandlers: () => void): void {
     this.isInUse = true;
     this.registerHandlers = registerHandlers;
   }
 
-  /** For the module, which calls it once the app has bootstrapped. */
+  /** @internal For the module, which calls it once the app has bootstrapped. */
   async startIntake(): Promise<void> {
     const { session } = this;
     if (!this.isListening && this.hasHandlers && this.context?.app.mayStart(this)) return this.start();
@@ -185,7 +190,7 @@ export abstract class OutcomeServer<D extends Delivery, Options extends object, 
     ]);
   }
 
-  /** The retries that this process is waiting to run. */
+  /** @internal For the test kit: the retries that wait in this process's memory. */
   waiting(): WaitingRetry[] {
     return this.isListening ? (this.session?.driver.waiting() ?? []) : [];
   }

@@ -6,6 +6,7 @@ import type { Observer } from '../core/dispatch/observer.js';
 import type { Verdict } from '../core/policy.js';
 import type { Run } from '../core/dispatch/run.js';
 import { effectiveOutcome } from '../core/dispatch/settler.js';
+import { Waiters } from '../core/waiters.js';
 import { readablePayload, type RecordedDeadLetter, type RecordedDelivery } from './records.js';
 
 /** All that has happened in a test, across restarts. */
@@ -23,7 +24,7 @@ export class Recorder implements Observer {
   cascade: Error | undefined;
   private readonly running = new Map<Run, { handler: string; record: RecordedDelivery }>();
   private readonly sinceIdle = new Map<string, number>();
-  private readonly waiters = new Set<() => void>();
+  private readonly quiet = new Waiters();
   private isDetached = false;
 
   constructor(
@@ -38,7 +39,7 @@ export class Recorder implements Observer {
 
   /** Resolves when no handler is running, or a cascade has been stopped. */
   whenQuiet(): Promise<void> {
-    return new Promise((resolve) => this.waiters.add(resolve));
+    return this.quiet.wait();
   }
 
   /** Everything has settled, so what comes next is a new cascade. */
@@ -50,7 +51,7 @@ export class Recorder implements Observer {
   detach(): void {
     this.isDetached = true;
     this.running.clear();
-    this.wake();
+    this.quiet.wake();
   }
 
   reported(error: OutcomesError): void {
@@ -76,7 +77,7 @@ export class Recorder implements Observer {
     record.outcome = verdict.outcome ?? effectiveOutcome(verdict, settlement);
     if (verdict.failure) record.error = verdict.failure.error;
     this.running.delete(run);
-    if (this.running.size === 0) this.wake();
+    if (this.running.size === 0) this.quiet.wake();
   }
 
   deadLettered({ handler, reason, topic, delivery }: DeadLetterEvent): void {
@@ -95,13 +96,8 @@ export class Recorder implements Observer {
         `Handler '${handler}' has run ${count - 1} times with no time passing, so its messages seem to cause ` +
           `each other without end. If that many are meant, raise maxCascade.`,
       );
-      this.wake();
+      this.quiet.wake();
     }
     return this.cascade !== undefined;
-  }
-
-  private wake(): void {
-    for (const resolve of this.waiters) resolve();
-    this.waiters.clear();
   }
 }

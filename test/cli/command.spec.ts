@@ -3,14 +3,17 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { PubSub } from '@google-cloud/pubsub';
-import { Redis } from 'ioredis';
+import { Cluster } from 'ioredis';
 import { HandlerOutcome } from 'nestjs-outcomes';
 import { RedisRetryStore } from 'nestjs-outcomes/mqtt';
 import { startLocalBrokers } from 'nestjs-outcomes/testing';
 import { type Broker, mqttBroker, pubsubBroker } from '../contract/brokers.js';
 import { type Harness, type Setup, startApp } from '../contract/harness.js';
+import { INSTALLED_DATABASES, startDatabase } from '../support/databases.js';
 import { findMosquitto, startMosquitto } from '../support/mosquitto.js';
-import { findRedis, startRedis } from '../support/redis.js';
+import { endPool } from '../support/postgres.js';
+import { findRedis, startRedisCluster } from '../support/redis.js';
+import { retryStoreAt } from '../support/retry-store.js';
 import { freePort, until } from '../support/wait.js';
 
 async function command(args: string[], { input = '', env = {} } = {}) {
@@ -124,18 +127,48 @@ describe('the command on MQTT', () => {
     expect(t.calls.map(({ payload }) => payload).sort((a, b) => a - b)).toEqual([...Array(14).keys()]);
   }, 60_000);
 
+  it('runs and purges what waits, and asks before it purges', async () => {
+    const t = await start(broker, { handle: () => HandlerOutcome.retryAfter('1h') });
+    const run = (words: string, options?: object) =>
+      command([...words.split(' '), '--url', url, '--service', t.address], options);
+    await t.send();
+    await until(() => t.server.waiting().length);
+    expect(await run(`waiting run ${t.calls[0].delivery.id}`)).toMatchObject({ code: 0, out: 'Made 1 due now.\n' });
+    await until(() => t.server.waiting()[0]?.attempt === 3);
+    expect(await run('waiting purge --all')).toMatchObject({
+      code: 4,
+      err: expect.stringMatching(/Delete 1 waiting retry/),
+    });
+    expect(await run('waiting purge --all', { input: 'y\n' })).toMatchObject({ code: 0, out: 'Purged 1.\n' });
+    expect([t.server.waiting(), (await run('waiting run nothing')).code]).toEqual([[], 3]);
+  }, 60_000);
+
+  it('does not take a mistyped service for an empty one', async () => {
+    const result = await command(['dead', 'list', '--url', url, '--service', 'typo']);
+    expect(result).toEqual({ code: 3, out: '', err: expect.stringMatching(/^No service has used.*typo/) });
+  });
+
   (findRedis() ? it : it.skip)(
-    'works on a Redis store',
+    'works on a Redis cluster, through any of its nodes',
     async () => {
-      const redis = await startRedis();
-      const client = new Redis(redis.url);
-      const { t } = await shelve(1, 'body', 'no stock', { moduleOptions: { retryStore: new RedisRetryStore(client) } });
-      const args = ['dead', 'replay', '--all', '--redis', 'env', '--service', t.address, '--json'];
-      expect(JSON.parse((await command(args, { env: { REDIS_URL: redis.url } })).out)).toEqual({ replayed: 1 });
-      expect(await t.outcomes(2)).toEqual(['deadLetter', 'ack']);
-      await t.app.close();
-      client.disconnect();
-      await redis.stop();
+      const cluster = await startRedisCluster();
+      const client = new Cluster(cluster.seeds, { keyPrefix: 'app:' });
+      try {
+        const { t } = await shelve(1, 'body', 'no stock', {
+          moduleOptions: { retryStore: new RedisRetryStore(client) },
+        });
+        const run = async (words: string, REDIS_URL: string) => {
+          const args = `${words} --redis env --key-prefix app: --service ${t.address} --json`.split(' ');
+          return JSON.parse((await command(args, { env: { REDIS_URL } })).out);
+        };
+        for (const node of cluster.nodes) expect(await run('dead list', node.url)).toHaveLength(1);
+        expect(await run('dead replay --all', cluster.nodes[0].url)).toEqual({ replayed: 1 });
+        expect(await t.outcomes(2)).toEqual(['deadLetter', 'ack']);
+        await t.app.close();
+      } finally {
+        client.disconnect();
+        await cluster.stop();
+      }
     },
     60_000,
   );
@@ -177,3 +210,32 @@ it('replays a Pub/Sub dead-letter subscription to a topic', async () => {
   await t.app.close();
   await broker.stop();
 }, 60_000);
+
+for (const name of INSTALLED_DATABASES) {
+  it(`works on a Pub/Sub service's store in ${name}`, async () => {
+    const [local, database] = [await startLocalBrokers({ mqtt: false }), await startDatabase(name)];
+    const broker = pubsubBroker(local.pubsubHost, () => local.close());
+    const retryStore = await retryStoreAt(database.url);
+    const outcomes = [HandlerOutcome.retryAfter('3d'), HandlerOutcome.deadLetter('no stock')];
+    const t = await start(broker, { moduleOptions: { retryStore }, handle: () => outcomes.shift() });
+    const run = (words: string) => command([...words.split(' '), `--${name}`, database.url, '--json']);
+    const result = async (words: string) => JSON.parse((await run(`${words} --service ${t.address}`)).out);
+    try {
+      await t.send({ id: 1 }, { colour: 'red' });
+      await until(() => t.server.health().handlers[t.address].waiting);
+      const { id } = t.calls[0].delivery;
+      expect(await result('waiting list')).toMatchObject([{ messageId: id, attempts: 1 }]);
+      expect(await result(`waiting run ${id}`)).toEqual({ due: 1 });
+      await t.outcomes(2);
+      expect(await result(`dead show ${id}`)).toMatchObject({ reason: 'no stock', headers: { colour: 'red' } });
+      expect((await run(`dead replay --all --subscription ${t.address}`)).code).toBe(0);
+      expect(await t.outcomes(3)).toEqual(['retry', 'deadLetter', 'ack']);
+      expect(t.calls.map(({ delivery }) => [delivery.id, delivery.attempt])).toEqual([1, 2, 1].map((n) => [id, n]));
+      expect((await run('dead list --service typo')).code).toBe(3);
+    } finally {
+      await t.app.close();
+      await (name === 'redis' ? retryStore.client.quit() : endPool(retryStore.pool));
+      await Promise.all([broker.stop(), database.stop()]);
+    }
+  }, 90_000);
+}

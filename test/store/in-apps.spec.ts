@@ -54,7 +54,9 @@ describe.each([
 
   it('a full shelf gives up its invalid messages, and then makes letters wait without another run', async () => {
     let maxShelfBytes = 2500;
-    const app = await startJobs(kind, () => HandlerOutcome.deadLetter('no'), { module: () => ({ ...STORES[store], maxShelfBytes }) });
+    const app = await startJobs(kind, () => HandlerOutcome.deadLetter('no'), {
+      module: () => ({ ...STORES[store], maxShelfBytes }),
+    });
     await app[kind].publish('jobs', '{broken');
     for (const n of many(3, Number)) await app[kind].publish('jobs', String(n).padEnd(1000));
     await app.advance('5m');
