@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { StoreOperations } from '../mqtt/operations/store-operations.js';
-import type { WaitingSummary } from '../store/operation-types.js';
+import type { Selection } from '../store/operation-types.js';
 import type { Operations } from '../store/operations.js';
 import { type Command, type Invocation, UsageError } from './invocation.js';
 import { withStore } from './open-store.js';
@@ -31,16 +31,14 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     terminal.result({ due }, () => [`Made ${due} due now.`]);
   },
 
-  async 'waiting purge'(store, { target, flags: { handler, yes } }, terminal) {
-    if (!yes) {
-      const isChosen = ({ id, messageId }: WaitingSummary): boolean => [id, messageId, 'all'].includes(target);
-      const { length: count } = (await store.waiting({ handler })).filter(isChosen);
-      if (count > 0) await terminal.confirm(`Delete ${count} waiting ${count === 1 ? 'retry' : 'retries'} for good?`);
-      else if (target === 'all') return terminal.result({ purged: 0 }, () => ['Purged 0.']);
-    }
-    const purged = await store.purgeWaiting(target, { handler, onProgress: terminal.progress('Purged') });
-    terminal.result({ purged }, () => [`Purged ${purged}.`]);
-  },
+  'waiting purge': (store, invocation, terminal) =>
+    purge(
+      ['waiting retry', 'waiting retries'],
+      store.waiting.bind(store),
+      store.purgeWaiting.bind(store),
+      invocation,
+      terminal,
+    ),
 
   async 'dead list'(store, { flags: { handler } }, terminal) {
     const letters = await store.deadLetters({ handler, onProgress: terminal.progress('Read') });
@@ -70,16 +68,14 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     terminal.result({ replayed }, () => [`Replayed ${replayed}.`]);
   },
 
-  async 'dead purge'(store, { target, flags: { handler, yes } }, terminal) {
-    if (!yes) {
-      const count =
-        target === 'all' ? (await store.deadLetters({ handler })).length : await store.deadLetter(target).then(() => 1);
-      if (count > 0) await terminal.confirm(`Delete ${count} dead ${count === 1 ? 'letter' : 'letters'} for good?`);
-      else return terminal.result({ purged: 0 }, () => ['Purged 0.']);
-    }
-    const purged = await store.purge(target, { handler, onProgress: terminal.progress('Purged') });
-    terminal.result({ purged }, () => [`Purged ${purged}.`]);
-  },
+  'dead purge': (store, invocation, terminal) =>
+    purge(
+      ['dead letter', 'dead letters'],
+      store.deadLetters.bind(store),
+      store.purge.bind(store),
+      invocation,
+      terminal,
+    ),
 
   async drain(store, { target, flags: { filter: filters, yes } }, terminal) {
     if (!(store instanceof StoreOperations)) throw new UsageError("'drain' is for an MQTT service.");
@@ -88,6 +84,24 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     terminal.result({ drained }, () => [`Handed ${drained} to the service, and ended the session.`]);
   },
 };
+
+async function purge(
+  [one, many]: [string, string],
+  list: (selection: Selection) => Promise<{ id: string; messageId: string }[]>,
+  remove: (id: string, selection: Selection) => Promise<number>,
+  { target, flags: { handler, yes } }: Invocation,
+  terminal: Terminal,
+): Promise<void> {
+  if (!yes) {
+    const { length: count } = (await list({ handler })).filter(({ id, messageId }) =>
+      [id, messageId, 'all'].includes(target),
+    );
+    if (count > 0) await terminal.confirm(`Delete ${count} ${count === 1 ? one : many} for good?`);
+    else if (target === 'all') return terminal.result({ purged: 0 }, () => ['Purged 0.']);
+  }
+  const purged = await remove(target, { handler, onProgress: terminal.progress('Purged') });
+  terminal.result({ purged }, () => [`Purged ${purged}.`]);
+}
 
 export function runOnStore(invocation: Invocation, env: NodeJS.ProcessEnv, terminal: Terminal): Promise<void> {
   const act = ACTIONS[invocation.command as keyof typeof ACTIONS];

@@ -40,6 +40,8 @@ export interface Precaution {
   readonly needsSolitude: boolean;
   /** Resolves, and never rejects, once a crash would be blamed on this run. */
   before(isAlone: boolean): Promise<void>;
+  /** It has been alone for so long that other runs start beside it. */
+  crowded(): void;
   after(): void;
 }
 

@@ -4,6 +4,7 @@ import { formatDuration } from '../core/duration.js';
 import { OutcomesError } from '../core/errors.js';
 import type { Runtime } from '../core/runtime.js';
 import { MemoryStore } from '../store/memory/memory-store.js';
+import { servicePrefix, sharedIdentity } from '../store/names.js';
 import { factoryOf } from '../store/options.js';
 import { HANDLER_GRACE } from '../store/orphans.js';
 import { NO_HANDLER } from '../store/record.js';
@@ -21,6 +22,7 @@ import type { MqttHandlerSettings, MqttSettings } from './settings.js';
 import { Settler } from './settlement/settler.js';
 import { Subscriptions } from './subscriptions/subscriptions.js';
 
+const IDENTITY = 'an MQTT service';
 const FLUSH_TIMEOUT = 5000;
 /** In a cluster, a message may still be on its way to a session that has unsubscribed. */
 const QUIET_TIME = 100;
@@ -63,7 +65,7 @@ export class MqttDriver implements Driver<MqttHandlerSettings, MqttDelivery> {
     const scheduler = (this.scheduler = new Scheduler(storeFactoryOf(settings, runtime), {
       prefix: storePrefix,
       formerPrefix,
-      identity: 'an MQTT service',
+      identity: storePrefix === servicePrefix(clientId) && !settings.group ? IDENTITY : sharedIdentity(IDENTITY),
       replica: clientId,
       limits: settings,
       clock: host.clock,
@@ -119,8 +121,9 @@ export class MqttDriver implements Driver<MqttHandlerSettings, MqttDelivery> {
     const flush = async (): Promise<void> => {
       await this.settler.flush();
       await scheduler.flush();
+      // Only now is it known which finished messages stand behind unfinished ones. Storing those makes more writes.
       inbox.acks.unblock();
-      const [isEmpty = false] = await Promise.all([this.emptying, scheduler.flush()]);
+      const isEmpty = (await this.emptying) ?? false;
       isStored = await scheduler.flush();
       endSession = isEmpty && isStored;
     };
@@ -190,7 +193,7 @@ export class MqttDriver implements Driver<MqttHandlerSettings, MqttDelivery> {
 
   private reportLeftovers(isStored: boolean, isSessionEnded: boolean): void {
     const { host, settings } = this;
-    const lost = settings.retryStore === 'memory' ? this.scheduler.count : 0;
+    const lost = settings.retryStore === 'memory' ? this.scheduler.quota.count : 0;
     if (lost > 0) {
       const text = `${lost} waiting retries are lost, as the server is closing and retryStore is 'memory'.`;
       host.report(new OutcomesError('RETRIES_LOST', text));

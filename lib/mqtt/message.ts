@@ -1,8 +1,7 @@
-import { randomUUID } from 'node:crypto';
 import { type Clock, toElapsed } from '../core/clock.js';
 import type { Route } from '../core/driver.js';
 import { Message, type Precaution, type Settlement } from '../core/message.js';
-import type { StoredMessage } from '../store/record.js';
+import { newId, type StoredMessage } from '../store/record.js';
 import type { Claim } from '../store/scheduler.js';
 import { type DeliverySource, MqttDelivery } from './delivery.js';
 import type { Receipt } from './inbox/receipt.js';
@@ -71,7 +70,7 @@ export class MqttMessage extends Message<MqttDelivery> implements DeliverySource
   }
 
   get id(): string {
-    return (this.origin.id ??= randomUUID());
+    return (this.origin.id ??= newId());
   }
 
   get firstReceivedAt(): number {
@@ -127,9 +126,15 @@ export class MqttMessage extends Message<MqttDelivery> implements DeliverySource
 
   /** The broker's copy is no longer needed for this handler. */
   confirm(): void {
+    this.takeReceipt()?.confirm();
+  }
+
+  /** For one who will confirm it later, and meanwhile need not keep the message in memory. */
+  takeReceipt(): Receipt | undefined {
     const receipt = this.#receipt;
     this.#receipt = undefined;
-    receipt?.confirm();
+    receipt?.detach(this);
+    return receipt;
   }
 
   /** Under a new id, after `attempts` deliveries. */
@@ -137,7 +142,7 @@ export class MqttMessage extends Message<MqttDelivery> implements DeliverySource
     const { packet, firstReceivedAt, expiresAt } = this;
     const earlier = this.#claim?.record;
     return {
-      id: randomUUID(),
+      id: newId(),
       messageId: this.id,
       handler: this.route.name,
       topic: packet.topic,

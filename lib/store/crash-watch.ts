@@ -29,6 +29,7 @@ export class CrashWatch {
   private readonly running = new Set<{ readonly line: string }>();
   private readonly forgetting: Alarm;
   private written: Promise<unknown> = Promise.resolve();
+  private isStoreSlow = false;
   private nextNote: Promise<unknown> | undefined;
 
   constructor(
@@ -80,7 +81,12 @@ export class CrashWatch {
       before: async (isAlone) => {
         if (isAlone) run.line += ALONE;
         this.running.add(run);
-        await finishesWithin(this.context.clock, this.store.problem() ? 0 : NOTE_TIME, this.note());
+        const isNoted = await finishesWithin(this.context.clock, this.isStoreSlow ? 0 : NOTE_TIME, this.note());
+        if (!isNoted) this.isStoreSlow = true;
+      },
+      crowded: () => {
+        run.line = fingerprint;
+        void this.note();
       },
       after: () => {
         this.running.delete(run);
@@ -96,6 +102,7 @@ export class CrashWatch {
       await new Promise<void>((resolve) => this.context.clock.linger(0, resolve));
       this.nextNote = undefined;
       await this.store.note([...this.running].map(({ line }) => line).join(' ')).catch(() => undefined);
+      this.isStoreSlow = false;
     };
     return (this.nextNote ??= this.written = this.written.then(write));
   }

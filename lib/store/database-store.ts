@@ -1,10 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { ClockScope, finishesWithin, sleep } from '../core/clock.js';
 import type { WaitingRetry } from '../core/driver.js';
-import { formatDuration } from '../core/duration.js';
-import { ConfigurationError, describeError, OutcomesError } from '../core/errors.js';
-import { CALL_TIMEOUT, type Database, type DatabaseContext, type Key, type Row } from './database.js';
-import { queueOf, safeName } from './names.js';
+import { describeError, OutcomesError } from '../core/errors.js';
+import { CallGuard } from './call-guard.js';
+import { type Database, type DatabaseContext, type Key, type Row } from './database.js';
+import { isSameService, queueOf, safeName } from './names.js';
+import { QueueViews } from './queue-views.js';
 import {
   decodeLetter,
   decodeRetry,
@@ -34,12 +35,10 @@ export interface Timing {
 
 const TIMING: Timing = { lease: 30_000, poll: 1000, silence: 6000 };
 /** Counting grows with the records, and may use one part in this many of the time. */
-const COUNT_SHARE = 50;
+const COUNT = { share: 50, longestGap: 60_000 };
 /** The least time between claims that come back short, so that a steady trickle is claimed in batches. */
 const CLAIM_GAP = 10;
 const LEAVING_TIME = 1000;
-
-type View = { -readonly [Field in keyof QueueState]: QueueState[Field] };
 
 /** A store on a database: it keeps this process's leases alive, and its view of the queues fresh. */
 export class DatabaseStore implements Store {
@@ -47,8 +46,9 @@ export class DatabaseStore implements Store {
   readonly bytesInMemory = 0;
   private context!: StoreContext & { clock: ClockScope };
   private database!: Database;
+  private guard!: CallGuard;
   private life = '';
-  private readonly views = new Map<string, View>();
+  private readonly views = new QueueViews();
   private readonly leased = new Map<string, Key>();
   private readonly failures = new Map<string, string>();
   private readonly rounds = new Set<Promise<void>>();
@@ -65,30 +65,30 @@ export class DatabaseStore implements Store {
   async open(context: StoreContext): Promise<void> {
     const { prefix, member } = context;
     this.context = { ...context, clock: new ClockScope(context.clock) };
-    this.database = this.connect({ ...this.context, guard: (call) => this.guard(call) });
+    this.guard = new CallGuard(this.name, this.context.clock);
+    this.database = this.connect({ ...this.context, guard: this.guard });
     this.life = `${safeName(member?.replica ?? '')}~${randomUUID()}`;
-    let identity: string | undefined;
     try {
       await this.database.prepare();
       if (!member) return;
-      identity = await this.database.identify(member.identity);
-      if (identity === member.identity) await Promise.all([this.beat(), this.survey()]);
+      const known = (await this.database.identity()) ?? member.identity;
+      if (!isSameService(known, member.identity)) {
+        throw new Error(
+          `it keeps '${prefix}' for ${known}, so ${member.identity} would run that service's retries. ` +
+            `Give it a table, a database or a key prefix of its own.`,
+        );
+      }
+      await Promise.all([this.database.setIdentity(member.identity), this.beat(), this.survey()]);
     } catch (cause) {
       const text = `The ${this.name} retry store does not work: ${describeError(cause)}`;
       throw new OutcomesError('STORE_FAILED', text, { cause });
-    }
-    if (identity !== member.identity) {
-      throw new ConfigurationError(
-        `The ${this.name} retry store keeps '${prefix}' for ${identity}, so ${member.identity} would run that ` +
-          `service's retries. Give it a table, a database or a key prefix of its own.`,
-      );
     }
     if (this.phase === 'closed') return;
     this.phase = 'open';
     const { lease, poll, silence } = this.timing;
     void this.repeat('be reached', poll, () => this.survey());
     void this.repeat('be written to', silence / 3, () => this.beat());
-    void this.repeat('count its records', poll, () => this.count(), COUNT_SHARE);
+    void this.keepCounting();
     void this.repeat('extend its leases', lease / 3, () => this.extend([...this.leased.values()], lease));
   }
 
@@ -98,7 +98,7 @@ export class DatabaseStore implements Store {
   }
 
   queues(): ReadonlyMap<string, QueueState> {
-    return this.views;
+    return this.views.all;
   }
 
   peek(): WaitingRetry[] {
@@ -108,6 +108,7 @@ export class DatabaseStore implements Store {
   async write({ put = [], hold = [], shelve = [], remove = [], unshelve = [] }: Changes): Promise<void> {
     const { clock } = this.context;
     const now = clock.now();
+    this.guard.refuseIfSilent();
     const rowOf = (record: RetryRecord, dueIn: number, isHeld: boolean): Row => {
       return { id: record.id, queue: queueOf(record), bytes: encodeRecord(record), dueIn, isHeld };
     };
@@ -120,37 +121,38 @@ export class DatabaseStore implements Store {
     await this.database.write({ put: rows, shelve: letters, remove: keys, unshelve });
     const writtenAt = clock.elapsed();
     for (const { id, queue, dueIn, isHeld } of rows) {
-      const view = this.viewOf(queue);
-      view[isHeld ? 'held' : 'waiting']++;
+      this.views.shift(queue, isHeld ? { held: 1 } : { waiting: 1 });
       if (isHeld) this.leased.set(id, { id, queue });
-      else view.dueAt = Math.min(view.dueAt, writtenAt + dueIn);
+      else this.views.dueBy(queue, writtenAt + dueIn);
     }
-    for (const { id, queue } of keys) if (this.leased.delete(id)) this.shift(queue, { held: -1 });
+    for (const { id, queue } of keys) if (this.leased.delete(id)) this.views.shift(queue, { held: -1 });
   }
 
   async claim({ queue, dueBy, count }: ClaimRequest): Promise<RetryRecord[]> {
     const { clock, report } = this.context;
-    const { dueAt } = this.viewOf(queue);
+    this.guard.refuseIfSilent();
     const within = dueBy - clock.elapsed();
-    // From here on a write or a survey may lower it again.
-    this.viewOf(queue).dueAt = Infinity;
+    const dueAt = this.views.forgetDueTime(queue);
     const { entries, nextIn } = await this.database.claim(queue, within, count, this.timing.lease).catch((error) => {
-      this.lower(queue, dueAt);
+      this.views.dueBy(queue, dueAt);
       throw error;
     });
-    this.lower(queue, clock.elapsed() + (nextIn > 0 || entries.length === 0 ? Math.max(nextIn, CLAIM_GAP) : nextIn));
+    this.views.dueBy(
+      queue,
+      clock.elapsed() + (nextIn > 0 || entries.length === 0 ? Math.max(nextIn, CLAIM_GAP) : nextIn),
+    );
     // A lease of this process's own may have lapsed, as when the server was away.
     const fresh = entries.filter(({ id }) => !this.leased.has(id));
     const records = readEntries(fresh, decodeRetry, report);
     if (records.length < fresh.length) this.unreadableAt = clock.elapsed();
     for (const { id } of records) this.leased.set(id, { id, queue });
-    this.shift(queue, { waiting: -records.length, held: records.length });
+    this.views.shift(queue, { waiting: -records.length, held: records.length });
     return records;
   }
 
   async release(records: readonly RetryRecord[]): Promise<void> {
     const keys = records.map(keyOf);
-    for (const { id, queue } of keys) if (this.leased.delete(id)) this.shift(queue, { waiting: 1, held: -1 });
+    for (const { id, queue } of keys) if (this.leased.delete(id)) this.views.shift(queue, { waiting: 1, held: -1 });
     await this.extend(keys, 0);
   }
 
@@ -179,8 +181,8 @@ export class DatabaseStore implements Store {
     return this.database.endLives(ids);
   }
 
-  async isKnown(): Promise<boolean> {
-    return (await this.database.identify()) !== undefined;
+  identity(): Promise<string | undefined> {
+    return this.database.identity();
   }
 
   async handOver(): Promise<void> {}
@@ -207,17 +209,24 @@ export class DatabaseStore implements Store {
   }
 
   private async survey(): Promise<void> {
-    const queues = await this.database.survey();
+    const { firstIn, counts } = await this.database.survey();
     const now = this.context.clock.elapsed();
-    for (const [queue, dueIn] of queues) this.lower(queue, now + dueIn);
+    for (const [queue, dueIn] of firstIn) this.views.dueBy(queue, now + dueIn);
+    if (counts) this.views.counted(counts);
     this.context.member?.changed();
   }
 
-  private async count(): Promise<void> {
-    const counts = await this.database.count();
-    for (const queue of new Set([...this.views.keys(), ...counts.keys()])) {
-      const view = Object.assign(this.viewOf(queue), counts.get(queue) ?? { waiting: 0, held: 0 });
-      if (!counts.has(queue) && view.dueAt === Infinity) this.views.delete(queue);
+  /** It goes by the quicker of the last two counts, since one that was slow may only have waited for the server. */
+  private async keepCounting(): Promise<void> {
+    const { clock } = this.context;
+    for (let before = 0; this.phase === 'open' && this.database.count;) {
+      const beganAt = clock.elapsed();
+      // An outage shows in the survey.
+      const counts = await this.database.count().catch(() => undefined);
+      if (counts) this.views.counted(counts);
+      const took = clock.elapsed() - beganAt;
+      await sleep(clock, Math.max(this.timing.poll, Math.min(COUNT.share * Math.min(took, before), COUNT.longestGap)));
+      before = took;
     }
   }
 
@@ -230,63 +239,36 @@ export class DatabaseStore implements Store {
     const isPredecessor = (id: string): boolean => !!member.replica && id.startsWith(`${safeName(member.replica)}~`);
     const dead = others.filter(({ id, silentFor }) => silentFor >= this.timing.silence || isPredecessor(id));
     member.crashed(new Map(dead.map(({ id, note: last }) => [id, last])));
-    if (this.phase !== 'open' || (await this.isKnown())) return;
-    const text = `${this.name} has lost the retry store's data, with the retries and dead letters in it. Turn on its persistence.`;
+    if (this.phase !== 'open' || (await this.identity()) !== undefined) return;
+    const text = `${this.name} has lost the retry store's data, with the retries and dead letters in it. Check its persistence.`;
     report(new OutcomesError('STORE_LOST', text));
-    await this.database.identify(member.identity);
+    await this.database.setIdentity(member.identity);
   }
 
   private async extend(keys: readonly Key[], lease: number): Promise<void> {
     for (const page of inPages(keys)) await this.database.extend(page, lease);
   }
 
-  /** `task` completes "the retry store could not ...". With a `share`, slow work is done less often. */
-  private async repeat(task: string, interval: number, work: () => Promise<void>, share = 0): Promise<void> {
+  /** `task` completes "the retry store could not ...". */
+  private async repeat(task: string, interval: number, work: () => Promise<void>): Promise<void> {
     const { clock, report } = this.context;
     while (this.phase === 'open') {
-      const beganAt = clock.elapsed();
       try {
-        await (share > 0 ? work() : this.track(work()));
+        await this.track(work());
         this.failures.delete(task);
-        await sleep(clock, Math.max(interval, share * (clock.elapsed() - beganAt)));
       } catch (cause) {
         const text = `The retry store could not ${task}: ${describeError(cause)}`;
         this.failures.set(task, text);
         this.failedAt = clock.elapsed();
         report(new OutcomesError('STORE_FAILED', text, { cause }));
-        await sleep(clock, this.timing.poll);
       }
+      await sleep(clock, this.failures.has(task) ? this.timing.poll : interval);
     }
   }
 
   private track(round: Promise<void>): Promise<void> {
     this.rounds.add(round);
     return round.finally(() => this.rounds.delete(round));
-  }
-
-  /** While its server is away, a client can queue a call for ever. Its errors carry the arguments, and so payloads. */
-  private async guard<Reply>(call: Promise<Reply>): Promise<Reply> {
-    const quiet = call.catch((error: unknown) => Promise.reject(new Error(describeError(error))));
-    if (await finishesWithin(this.context.clock, CALL_TIMEOUT, quiet)) return quiet;
-    throw new Error(`${this.name} did not answer in ${formatDuration(CALL_TIMEOUT)}`);
-  }
-
-  private viewOf(queue: string): View {
-    const view = this.views.get(queue) ?? { waiting: 0, held: 0, dueAt: Infinity };
-    this.views.set(queue, view);
-    return view;
-  }
-
-  private lower(queue: string, dueAt: number): void {
-    const view = this.viewOf(queue);
-    view.dueAt = Math.min(view.dueAt, dueAt);
-  }
-
-  /** Keeps the counts about right until the next count. */
-  private shift(queue: string, { waiting = 0, held = 0 }): void {
-    const view = this.viewOf(queue);
-    view.waiting = Math.max(view.waiting + waiting, 0);
-    view.held = Math.max(view.held + held, 0);
   }
 }
 

@@ -1,3 +1,4 @@
+import type { CallGuard } from './call-guard.js';
 import type { Entry } from './record-format.js';
 import type { StoreContext } from './store.js';
 
@@ -24,6 +25,18 @@ export interface Rows {
   readonly unshelve: readonly string[];
 }
 
+export interface Counts {
+  readonly waiting: number;
+  readonly held: number;
+}
+
+export interface Survey {
+  /** When each queue's first record is due or free again. */
+  readonly firstIn: ReadonlyMap<string, number>;
+  /** Where they come at no cost. Otherwise the database has `count`. */
+  readonly counts?: ReadonlyMap<string, Counts>;
+}
+
 export interface Life {
   readonly id: string;
   readonly note: string;
@@ -37,17 +50,17 @@ export interface Life {
 export interface Database {
   /** Fails for a server that cannot keep records. */
   prepare(): Promise<void>;
-  /** The service's identity, which becomes `identity` if that is given and there is none. */
-  identify(identity?: string): Promise<string | undefined>;
+  identity(): Promise<string | undefined>;
+  setIdentity(identity: string): Promise<void>;
   /** All or nothing. */
   write(rows: Rows): Promise<void>;
   /** Takes at most a page, and says when the first of the others is due or free again. */
   claim(queue: string, within: number, count: number, lease: number): Promise<{ entries: Entry[]; nextIn: number }>;
   /** Renews leases. With 0 it ends them. */
   extend(keys: readonly Key[], lease: number): Promise<void>;
-  /** When each queue's first record is due or free again. It costs no more for more records. */
-  survey(): Promise<Map<string, number>>;
-  count(): Promise<Map<string, { waiting: number; held: number }>>;
+  /** It costs no more for more records. */
+  survey(): Promise<Survey>;
+  count?(): Promise<ReadonlyMap<string, Counts>>;
   list(): AsyncIterable<(Entry & { isHeld: boolean })[]>;
   summaries(): AsyncIterable<Entry[]>;
   readLetters(ids: readonly string[]): Promise<Entry[]>;
@@ -60,11 +73,6 @@ export interface Database {
   close?(): void;
 }
 
-/** Rejects in bounded time, and with an error that quotes no argument. */
-export type Guard = <Reply>(call: Promise<Reply>) => Promise<Reply>;
-
 export interface DatabaseContext extends StoreContext {
-  readonly guard: Guard;
+  readonly guard: CallGuard;
 }
-
-export const CALL_TIMEOUT = 10_000;

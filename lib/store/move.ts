@@ -1,5 +1,6 @@
 import { describeError, OutcomesError } from '../core/errors.js';
 import { persist } from '../core/retry-delay.js';
+import { isSharedIdentity } from './names.js';
 import { inPages, type Store, type StoreContext, type StoreFactory } from './store.js';
 
 const TRIES = { first: 1000, longest: 3_600_000 };
@@ -12,10 +13,14 @@ export function takeAlong(newStore: StoreFactory, prefix: string, into: Store, c
     const former = newStore();
     try {
       await former.open({ prefix, clock, report });
-      if (!(await former.isKnown())) return;
+      const identity = await former.identity();
+      // The name may as well be another service's group.
+      if (identity === undefined || isSharedIdentity(identity)) return;
       hasFoundAny = true;
+      let held = 0;
       for await (const page of former.list()) {
-        const records = page.map(({ record }) => record);
+        const records = page.filter(({ isHeld }) => !isHeld).map(({ record }) => record);
+        held += page.length - records.length;
         await into.write({ put: records });
         await former.write({ remove: records });
         member?.changed();
@@ -27,6 +32,7 @@ export function takeAlong(newStore: StoreFactory, prefix: string, into: Store, c
           await former.write({ unshelve: letters.map(({ id }) => id) });
         }
       }
+      if (held > 0) throw new Error(`another process still has ${held} of them`);
     } finally {
       await former.close();
     }

@@ -19,3 +19,19 @@ export function subscriptionPrefix(subscription: string): string {
 export function queueOf({ handler, replica }: Pick<RetryRecord, 'handler' | 'replica'>): string {
   return replica === undefined ? safeName(handler) : `${safeName(handler)}~${safeName(replica)}`;
 }
+
+const SHARED = ' under a name that its replicas share';
+
+/** The identity of a service whose prefix is not one replica's own. */
+export function sharedIdentity(identity: string): string {
+  return identity + SHARED;
+}
+
+export function isSharedIdentity(identity: string): boolean {
+  return identity.endsWith(SHARED);
+}
+
+/** A service stays the same when its client id becomes its group's name. */
+export function isSameService(a: string, b: string): boolean {
+  return a.replace(SHARED, '') === b.replace(SHARED, '');
+}

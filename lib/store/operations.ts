@@ -1,11 +1,10 @@
-import { randomUUID } from 'node:crypto';
 import { ClockScope, systemClock } from '../core/clock.js';
 import { OutcomesError } from '../core/errors.js';
 import { NO_HISTORY } from '../core/message.js';
 import { persist } from '../core/retry-delay.js';
 import { safeText } from '../core/safe-text.js';
 import type { DeadLetterSummary, Selection, ShelvedMessage, WaitingSummary } from './operation-types.js';
-import { type LetterSummary, messageOf, ORDER_STEP, type RetryRecord, type ShelvedLetter } from './record.js';
+import { type LetterSummary, messageOf, newId, ORDER_STEP, type RetryRecord, type ShelvedLetter } from './record.js';
 import { type Changes, inPages, type ListedRecord, type Store } from './store.js';
 
 /** A broker may show its size limit only by a refusal, which can end the connection too. */
@@ -40,7 +39,7 @@ export abstract class Operations {
     const dueAt = this.clock.now();
     return this.changeWaiting(id, selection, (records) => {
       const remove = records.filter((record) => record.dueAt > dueAt);
-      return { put: remove.map((record) => ({ ...record, id: randomUUID(), dueAt })), remove };
+      return { put: remove.map((record) => ({ ...record, id: newId(), dueAt })), remove };
     });
   }
 
@@ -101,7 +100,7 @@ export abstract class Operations {
     const { store, prefix, clock } = this;
     try {
       await store.open({ prefix, clock, report: (error) => onWarning?.(error) });
-      if (await store.isKnown()) return this;
+      if ((await store.identity()) !== undefined) return this;
       throw new OutcomesError('NOT_FOUND', `No service has used this store under '${safeText(prefix)}'. ${hint}`);
     } catch (error) {
       await this.close();
@@ -129,19 +128,22 @@ export abstract class Operations {
     selection: Selection,
     change: (records: RetryRecord[]) => Changes,
   ): Promise<number> {
+    // Chosen before any is changed: a retry that runs and fails again would be met again under its new id.
+    const chosen = new Set<string>();
+    for await (const page of this.records(id, selection)) for (const { record } of page) chosen.add(record.id);
+    if (chosen.size === 0 && id !== 'all')
+      throw new OutcomesError('NOT_FOUND', `No retry '${safeText(id)}' is waiting.`);
     let count = 0;
-    let isFound = id === 'all';
     for await (const page of this.records(id, selection)) {
-      const changes = change(page.filter(({ isHeld }) => !isHeld).map(({ record }) => record));
-      isFound ||= page.length > 0;
+      const records = page.filter(({ record, isHeld }) => chosen.delete(record.id) && !isHeld);
+      const changes = change(records.map(({ record }) => record));
       if (!changes.remove?.length) continue;
       await this.write(changes);
       count += changes.remove.length;
       selection.onProgress?.(count);
     }
     await this.handOver();
-    if (isFound) return count;
-    throw new OutcomesError('NOT_FOUND', `No retry '${safeText(id)}' is waiting.`);
+    return count;
   }
 
   private async *records(id: string, selection: Selection): AsyncIterable<ListedRecord[]> {
@@ -174,11 +176,16 @@ function noLetter(id: string): OutcomesError {
   return new OutcomesError('NOT_FOUND', `The shelf has no dead letter '${safeText(id)}'.`);
 }
 
-function publicSummaryOf({ size: _size, invalid: _invalid, ...letter }: LetterSummary): DeadLetterSummary {
+function publicSummaryOf({
+  size: _size,
+  invalid: _invalid,
+  parts: _parts,
+  ...letter
+}: LetterSummary): DeadLetterSummary {
   return { ...letter, deadAt: new Date(letter.deadAt) };
 }
 
 function asFirstAttempt(letter: ShelvedLetter, dueAt: number): RetryRecord {
-  const fresh = { id: randomUUID(), attempts: 0, expiresAt: undefined, replayOf: letter.id };
+  const fresh = { id: newId(), attempts: 0, expiresAt: undefined, replayOf: letter.id };
   return { ...messageOf(letter), ...fresh, dueAt, publishCopy: false, history: NO_HISTORY };
 }

@@ -1,8 +1,7 @@
-import { randomUUID } from 'node:crypto';
 import { Alarm, toElapsed } from '../core/clock.js';
 import { describeError, OutcomesError } from '../core/errors.js';
 import { safeText } from '../core/safe-text.js';
-import type { RetryRecord } from './record.js';
+import { newId, type RetryRecord } from './record.js';
 import type { Shelf } from './shelf.js';
 import { PAGE, type Store, type StoreContext } from './store.js';
 
@@ -24,7 +23,7 @@ export interface Routing {
 /** The record as one for each of `handlers`, for any replica. */
 export function rerouted(record: RetryRecord, handlers: readonly string[], now: number): RetryRecord[] {
   const dueAt = Math.min(record.dueAt, now);
-  return handlers.map((handler) => ({ ...record, id: randomUUID(), handler, dueAt, replica: undefined }));
+  return handlers.map((handler) => ({ ...record, id: newId(), handler, dueAt, replica: undefined }));
 }
 
 /** Looks after overdue records whose handler no replica seems to have. */
@@ -62,19 +61,19 @@ export class Orphans {
     return handler === undefined ? undefined : strandedText(handler);
   }
 
-  /** When a record can be rerouted or shelved. One that is overdue and cannot be yet is reported. */
-  canHelpAt(record: RetryRecord): number {
+  /** Returns when a record can be rerouted or shelved. One that is overdue and cannot be yet is reported as stranded. */
+  consider(record: RetryRecord): number {
     const { clock, report } = this.context;
     const now = clock.elapsed();
     const dueAt = toElapsed(clock, record.dueAt);
     const overdueAt = Math.max(dueAt, this.startedAt) + HANDLER_GRACE;
     if (overdueAt > now || this.routing.handlersFor(record).length > 0) return overdueAt;
     const shelveAt = Math.max(dueAt + SHELVE_AFTER, this.startedAt + SHELVE_AFTER_START);
-    if (shelveAt <= now) return shelveAt;
+    if (shelveAt <= now && !this.shelf.isFull) return shelveAt;
     const { handler } = record;
     if ((this.stranded.get(handler) ?? 0) <= now) report(new OutcomesError('RECORD_STRANDED', strandedText(handler)));
     this.stranded.set(handler, now + 2 * HANDLER_GRACE);
-    return shelveAt;
+    return Math.max(shelveAt, now + HANDLER_GRACE);
   }
 
   review(): void {
@@ -113,7 +112,7 @@ export class Orphans {
     const { clock, report } = this.context;
     const left = new Set(records);
     try {
-      const remove = records.filter((record) => this.canHelpAt(record) <= clock.elapsed());
+      const remove = records.filter((record) => this.consider(record) <= clock.elapsed());
       const put = remove.flatMap((record) => rerouted(record, this.routing.handlersFor(record), clock.now()));
       const reason = 'no replica has had its handler for a day';
       const shelve = remove

@@ -43,13 +43,14 @@ const retryHeader = z.object({
   history: z.object({ immediateReturns: z.number(), errors: z.number(), firstSpan: z.string().optional() }),
   replica: z.string().optional(),
   deadReason: z.string().optional(),
+  publishedTo: z.string().optional(),
 });
 
 const letterHeader = z.object({ ...messageShape, reason: z.string(), deadAt: z.number(), invalid: z.boolean() });
 
 const summary = letterHeader
   .pick({ id: true, handler: true, topic: true, attempts: true, reason: true, deadAt: true, invalid: true })
-  .extend({ messageId: z.string(), bytes: z.number(), size: z.number() });
+  .extend({ messageId: z.string(), bytes: z.number(), size: z.number(), parts: z.array(z.number()).optional() });
 
 /** Bytes under the name that a store keeps them by. */
 export interface Entry {
@@ -72,8 +73,8 @@ export function encodeRecord(record: RetryRecord | ShelvedLetter, id = record.id
   return Buffer.concat([Buffer.from(`${header}\n`), body]);
 }
 
-export function encodeSummary(letter: ShelvedLetter): string {
-  return JSON.stringify(summaryOf(letter));
+export function encodeSummary(letter: ShelvedLetter, parts?: readonly number[]): string {
+  return JSON.stringify({ ...summaryOf(letter), parts });
 }
 
 /** These three throw an error that says why, and never quotes the record. */

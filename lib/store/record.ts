@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import type { History } from '../core/message.js';
 
 /** A message's headers, and the MQTT 5 properties that a retry or a dead letter keeps. */
@@ -42,6 +43,8 @@ export interface RetryRecord extends StoredMessage {
   readonly replica?: string;
   /** Makes it a dead letter that waits for room on the shelf. */
   readonly deadReason?: string;
+  /** The topic that has got that letter already. */
+  readonly publishedTo?: string;
 }
 
 export interface ShelvedLetter extends StoredMessage {
@@ -61,16 +64,23 @@ export interface LetterSummary extends Pick<
   readonly bytes: number;
   /** What it counts toward `maxShelfBytes`. */
   readonly size: number;
+  /** The numbers of parts that it was written in, in a store that splits what is too large. */
+  readonly parts?: readonly number[];
 }
 
 /** The `handler` of a record that the service routes by its topic. */
 export const NO_HANDLER = '(no handler)';
 
-/** The fraction of a millisecond that keeps times in order which would otherwise be the same. */
-export const ORDER_STEP = 1 / 1024;
+/** The fraction of a millisecond that keeps times in order which would otherwise be the same. Over PostgreSQL's microsecond. */
+export const ORDER_STEP = 1 / 512;
 
 /** About what a record's own fields take. */
 const FIELD_BYTES = 400;
+
+/** As Node makes it, a UUID is a rope of many strings, with eight times the memory. Lowering its case flattens it. */
+export function newId(): string {
+  return randomUUID().toLowerCase();
+}
 
 export function sizeOf({ body, topic, properties }: StoredMessage): number {
   const { userProperties = {}, correlationData } = properties;

@@ -1,4 +1,3 @@
-import Denque from 'denque';
 import { type Clock, ClockScope } from '../core/clock.js';
 import type { Route, RouteState, WaitingRetry } from '../core/driver.js';
 import { OutcomesError } from '../core/errors.js';
@@ -8,12 +7,14 @@ import { takeAlong } from './move.js';
 import { queueOf } from './names.js';
 import type { StoreLimits } from './options.js';
 import { Orphans, type Routing } from './orphans.js';
+import { Quota } from './quota.js';
 import type { RetryRecord, ShelvedLetter } from './record.js';
 import { Shelf } from './shelf.js';
 import type { Changes, Store, StoreContext, StoreFactory } from './store.js';
 import { Write, Writer } from './writer.js';
 
-const DEFAULT_MAX_PENDING = { shared: 10_000_000, inMemory: 100_000 };
+/** Within what a `Date` and PostgreSQL can hold, as a delay may be any number. */
+const LATEST = Date.UTC(9999, 0);
 /** How often a dead letter tries again for room on a full shelf. */
 export const FULL_SHELF_DELAY = 60_000;
 
@@ -26,7 +27,7 @@ export interface Service {
   readonly limits: StoreLimits;
   readonly clock: Clock;
   report(error: OutcomesError): void;
-  /** Hands a due record to its handler, after which its claim must be replaced, buried or cleared. */
+  /** Hands a due record to its handler, after which its claim must be given to `park`, `shelve` or `clear`. */
   run(claim: Claim): void;
   handlersFor: Routing['handlersFor'];
   /** The bytes that unfinished writes hold have changed by this much. */
@@ -44,18 +45,14 @@ export interface Claim extends Pick<Due, 'record' | 'isEarly'> {
 /** A service's side of its store: it takes retries and dead letters, and gives each retry back when it is due. */
 export class Scheduler {
   readonly shelf: Shelf;
+  readonly quota: Quota;
   readonly crashes: CrashWatch;
   private readonly store: Store;
   private readonly context: StoreContext & { clock: ClockScope };
   private readonly writer: Writer;
   private readonly claimer: Claimer;
   private readonly orphans: Orphans;
-  /** New records that wait for room under the limits. */
-  private readonly overflow = new Denque<Write>();
   private readonly storing = new Map<string, number>();
-  /** What counts toward the limits beside what the store has. */
-  private readonly extra = { count: 0, bytes: 0 };
-  private limits: { maxPending: number; maxPendingBytes: number };
   private isClosed = false;
 
   constructor(
@@ -64,8 +61,7 @@ export class Scheduler {
   ) {
     const { prefix, identity, replica, limits } = service;
     const store = (this.store = newStore());
-    const { maxPending = DEFAULT_MAX_PENDING[store.isShared ? 'shared' : 'inMemory'] } = limits;
-    this.limits = { maxPending, maxPendingBytes: (!store.isShared && limits.maxPendingBytes) || Infinity };
+    this.quota = new Quota(store, limits, (write) => this.writer.push(write));
     const context = (this.context = {
       prefix,
       clock: new ClockScope(service.clock),
@@ -76,8 +72,8 @@ export class Scheduler {
         changed: () => this.changed(),
         crashed: (notes: ReadonlyMap<string, string>) => this.crashes.crashed(notes),
         serves: (record: RetryRecord) => this.claimer.serves(queueOf(record)),
-        canHelpAt: (record: RetryRecord) => this.orphans.canHelpAt(record),
-        isFull: (more: number) => this.isFull(more),
+        consider: (record: RetryRecord) => this.orphans.consider(record),
+        isFull: (records: number, bytes: number) => this.quota.isFull(records, bytes),
       },
     });
     this.writer = new Writer(store, context);
@@ -92,11 +88,6 @@ export class Scheduler {
 
   get isShared(): boolean {
     return this.store.isShared;
-  }
-
-  /** Whether a record waits for room under the limits. */
-  get isOverflowing(): boolean {
-    return !this.overflow.isEmpty();
   }
 
   open(): Promise<void> {
@@ -121,16 +112,17 @@ export class Scheduler {
 
   /** Stores a message that this process goes on with. Undefined where the limits leave no room for it. */
   hold(record: RetryRecord, done: () => void): Claim | undefined {
-    if (this.isFull()) return undefined;
+    if (this.quota.isFull()) return undefined;
     const claim: Claim = { record, isEarly: false };
-    claim.write = this.newWrite(record.handler, { hold: [record] }, done);
-    this.admit(claim.write);
+    claim.write = this.newWrite(record.handler, { hold: [record] }, undefined, done);
+    this.quota.admit(claim.write);
     return claim;
   }
 
   /** Stores what follows a run. With a claim the records take its place, and so never wait for room. */
   park(claim: Claim | undefined, records: readonly RetryRecord[], done?: () => void): void {
-    this.replace(claim, records[0].handler, { put: records }, done);
+    const put = records.map((record) => (record.dueAt > LATEST ? { ...record, dueAt: LATEST } : record));
+    this.replace(claim, records[0].handler, { put }, done);
   }
 
   shelve(claim: Claim | undefined, letter: ShelvedLetter, done: () => void): void {
@@ -148,16 +140,16 @@ export class Scheduler {
   async setAside<T>(claim: Claim | undefined, wait: Promise<T>): Promise<T> {
     if (!claim) return wait;
     const { length } = claim.record.body;
-    this.free(claim);
-    this.reserve(-1, -length);
-    return wait.finally(() => this.reserve(1, length));
+    free(claim);
+    this.quota.uncount(length);
+    return wait.finally(() => this.quota.recount(length));
   }
 
   state(handler: string): Omit<RouteState, 'connection'> {
     const queues = this.store.queues();
     const waiting = this.queuesOf(handler).reduce((sum, queue) => sum + (queues.get(queue)?.waiting ?? 0), 0);
     const failure = this.store.problem() ?? this.claimer.failure;
-    const problems = [failure, this.writer.problem(), this.overflowProblem(), this.shelf.problem()];
+    const problems = [failure, this.writer.problem(), this.quota.problem(), this.shelf.problem()];
     return { waiting, storing: this.storing.get(handler) ?? 0, problems: [...problems, this.orphans.problem()] };
   }
 
@@ -169,8 +161,7 @@ export class Scheduler {
   stop(): void {
     void this.claimer.stop();
     this.orphans.stop();
-    this.limits = { maxPending: Infinity, maxPendingBytes: Infinity };
-    this.admitOverflow();
+    this.quota.lift();
   }
 
   /** Gives each unfinished write one more try, and resolves to whether none has had to be given up. */
@@ -186,27 +177,6 @@ export class Scheduler {
     this.context.clock.end();
   }
 
-  /** What counts toward `maxPending`. */
-  get count(): number {
-    let count = this.extra.count;
-    for (const { waiting, held } of this.store.queues().values()) count += waiting + held;
-    return count;
-  }
-
-  private isFull(more = 0): boolean {
-    const { maxPending, maxPendingBytes } = this.limits;
-    return this.count + more >= maxPending || this.store.bytesInMemory + this.extra.bytes >= maxPendingBytes;
-  }
-
-  private overflowProblem(): string | undefined {
-    if (!this.isOverflowing) return undefined;
-    const limit = this.count >= this.limits.maxPending ? 'maxPending' : 'maxPendingBytes';
-    return (
-      `waiting retries have reached ${limit} (${this.limits[limit]}), so messages that need another stay ` +
-      `unacknowledged. Raise ${limit}, or shorten the delays.`
-    );
-  }
-
   private queuesOf(handler: string): string[] {
     const { replica } = this.service;
     return [queueOf({ handler }), ...(replica !== undefined && this.isShared ? [queueOf({ handler, replica })] : [])];
@@ -215,72 +185,51 @@ export class Scheduler {
   private changed(): void {
     this.claimer.wake();
     this.orphans.review();
-    this.admitOverflow();
+    this.quota.review();
   }
 
   private replace(claim: Claim | undefined, handler: string, changes: Changes, done?: () => void): void {
-    if (!claim) return this.add(this.newWrite(handler, changes, done));
-    const { write: holding, record } = claim;
-    const replace = (): void => {
-      const finish = (): void => {
-        this.free(claim);
-        done?.();
-      };
-      if (!holding || holding.wasSent)
-        this.writer.push(this.newWrite(handler, { ...changes, remove: [record] }, finish));
-      else if (changes.put ?? changes.shelve) this.add(this.newWrite(handler, changes, done));
-    };
-    if (holding) this.writer.withdraw(holding, replace);
-    else replace();
-  }
-
-  private add(write: Write): void {
-    if (!isGrowth(write.changes) || !(this.isOverflowing || this.isFull())) return this.admit(write);
-    this.overflow.push(write);
-    const { handler } = write;
-    this.context.report(new OutcomesError('TOO_MANY_RETRIES', this.overflowProblem() as string, { handler }));
-  }
-
-  private admit(write: Write): void {
-    if (isGrowth(write.changes)) {
-      this.extra.count++;
-      this.extra.bytes += write.size;
+    const holding = claim?.write;
+    if (holding && holding.state !== 'over') {
+      return this.writer.withdraw(holding, () => this.replace(claim, handler, changes, done));
     }
-    this.writer.push(write);
+    // A hold that was never sent has left nothing to remove.
+    const remove = claim && holding?.wasSent !== false ? [claim.record] : undefined;
+    if (!remove && !changes.put && !changes.shelve) return;
+    const write = this.newWrite(handler, { ...changes, remove }, claim, done);
+    if (!write.isGrowth) this.writer.push(write);
+    else if (holding) this.quota.admit(write);
+    else {
+      this.quota.enter(write);
+      const problem = this.quota.problem();
+      if (problem) this.context.report(new OutcomesError('TOO_MANY_RETRIES', problem, { handler }));
+    }
   }
 
-  private admitOverflow(): void {
-    while (this.isOverflowing && !this.isFull()) this.admit(this.overflow.shift() as Write);
-  }
-
-  private reserve(count: number, bytes: number): void {
-    this.extra.count += count;
-    this.extra.bytes += bytes;
-    this.admitOverflow();
-  }
-
-  private free(claim: Claim): void {
-    claim.free?.();
-    claim.free = undefined;
-  }
-
-  private newWrite(handler: string, changes: Changes, done?: () => void): Write {
-    const track = (sign: 1 | -1): void => {
-      this.storing.set(handler, (this.storing.get(handler) ?? 0) + sign);
-      this.service.loaded?.(sign * write.weight);
-    };
-    const write: Write = new Write(handler, changes, (isConfirmed) => {
+  private newWrite(handler: string, changes: Changes, replaced?: Claim, done?: () => void): Write {
+    const write = new Write(handler, changes, (isConfirmed) => {
       if (isConfirmed) done?.();
-      track(-1);
-      if (isGrowth(changes)) this.reserve(-1, -write.size);
-      else this.admitOverflow();
-      if (changes.put) this.claimer.wake();
+      this.ended(write, replaced);
     });
-    track(1);
+    this.track(write, 1);
     return write;
+  }
+
+  private ended(write: Write, replaced: Claim | undefined): void {
+    this.track(write, -1);
+    if (replaced) free(replaced);
+    if (write.changes.put) this.claimer.wake();
+    if (write.isGrowth) this.quota.uncount(write.size);
+    else this.quota.review();
+  }
+
+  private track({ handler, weight }: Write, sign: 1 | -1): void {
+    this.storing.set(handler, (this.storing.get(handler) ?? 0) + sign);
+    this.service.loaded?.(sign * weight);
   }
 }
 
-function isGrowth({ put, hold, remove }: Changes): boolean {
-  return (put ?? hold) !== undefined && remove === undefined;
+function free(claim: Claim): void {
+  claim.free?.();
+  claim.free = undefined;
 }

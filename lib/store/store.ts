@@ -52,10 +52,10 @@ export interface Member {
   /** Gets the last note of each process that ended without closing, by its id. */
   crashed(notes: ReadonlyMap<string, string>): void;
   serves(record: RetryRecord): boolean;
-  /** When this process can do something about a record that it does not serve, on the scale of `elapsed`. */
-  canHelpAt(record: RetryRecord): number;
-  /** Whether it would be at its limits with this many more records. */
-  isFull(more: number): boolean;
+  /** Takes note of a record that it does not serve, and says when it will want it, on the scale of `elapsed`. */
+  consider(record: RetryRecord): number;
+  /** Whether it would be at its limits with this much more. */
+  isFull(records: number, bytes: number): boolean;
 }
 
 export interface StoreContext {
@@ -97,8 +97,8 @@ export interface Store {
   /** Replaces what this process leaves behind if it dies. */
   note(text: string): Promise<void>;
   forgetNotes(ids: readonly string[]): Promise<void>;
-  /** Whether the service has ever used this store. */
-  isKnown(): Promise<boolean>;
+  /** As its last member gave it; empty after release 0.1; undefined where no service has used the prefix. */
+  identity(): Promise<string | undefined>;
   /** Lets the replicas have what an operator has put, which they may not get before. */
   handOver(): Promise<void>;
   /** What is wrong with the store now, if anything. */

@@ -7,7 +7,7 @@ import { Waiters } from '../core/waiters.js';
 import { sizeOf } from './record.js';
 import { type Changes, PAGE, type Store, type StoreContext } from './store.js';
 
-/** With more, a batch would only be smaller; with one, the line would stand still for each round trip. */
+/** One batch can be sent while the answer to another is awaited. */
 const BATCHES_AT_ONCE = 2;
 const SLOW = 5000;
 /** About what a write and the message behind it take beside the record. */
@@ -20,7 +20,7 @@ export class Write {
   /** Whether the store may have it, if only from a call that failed. */
   wasSent = false;
   queuedAt = 0;
-  /** Set while it is sent, by one who no longer wants it. */
+  /** Set by one who no longer wants it. */
   onWithdrawn: (() => void) | undefined = undefined;
   readonly size: number = 0;
 
@@ -36,6 +36,12 @@ export class Write {
 
   get weight(): number {
     return this.size + WRITE_OVERHEAD;
+  }
+
+  /** Whether it adds a record and removes none. */
+  get isGrowth(): boolean {
+    const { put, hold, remove } = this.changes;
+    return (put ?? hold) !== undefined && remove === undefined;
   }
 
   get purpose(): string {
@@ -59,8 +65,8 @@ const newLane = (): Lane => ({ line: new Denque(), sent: new Set(), failures: 0,
 export class Writer {
   /** How many were given up at shutdown. */
   givenUp = 0;
-  /** A full store refuses what only adds, and that must not hold up what would empty it. */
-  private readonly lanes = { adding: newLane(), removing: newLane() };
+  /** A full store refuses what adds, and that must not hold up what would empty it. */
+  private readonly lanes = { adding: newLane(), replacing: newLane(), removing: newLane() };
   private readonly alarm: Alarm;
   private readonly idle = new Waiters();
   private unfinished = 0;
@@ -83,17 +89,17 @@ export class Writer {
   }
 
   push(write: Write): void {
-    const { remove, unshelve } = write.changes;
     write.queuedAt = this.context.clock.elapsed();
     this.unfinished++;
-    this.lanes[(remove ?? unshelve) ? 'removing' : 'adding'].line.push(write);
+    const { adding, replacing, removing } = this.lanes;
+    const lane = write.size === 0 ? removing : write.changes.remove ? replacing : adding;
+    lane.line.push(write);
     this.alarm.ringBy(write.queuedAt);
   }
 
-  /** Stops repeating a write, and calls back once no later write can overtake it. */
+  /** Stops repeating a write that is not over, and calls back once it is, so that no later one can overtake it. */
   withdraw(write: Write, then: () => void): void {
-    if (write.state === 'sent') return void (write.onWithdrawn = then);
-    then();
+    write.onWithdrawn = then;
     if (write.state === 'queued') this.end(write, false);
   }
 
@@ -140,12 +146,12 @@ export class Writer {
       return void lane.line.unshift(write);
     }
     if (!isConfirmed && !onWithdrawn) this.givenUp++;
-    onWithdrawn?.();
     this.end(write, isConfirmed);
   }
 
   private end(write: Write, isConfirmed: boolean): void {
     write.state = 'over';
+    write.onWithdrawn?.();
     write.ended(isConfirmed);
     if (--this.unfinished === 0) this.idle.wake();
   }

@@ -84,7 +84,7 @@ export const TRIALS: Trial[] = [
       const { fleet } = stage;
       const first = await fleet.start({ buries: true });
       for (let sent = 20; sent <= 300; sent += 20) {
-        await feed(stage, 20, payloadOf(2 * 1024 * 1024));
+        await feed(stage, 20, { ...payloadOf(100), pad: 'x'.repeat(2 * 1024 * 1024) });
         await watch(first, () => fleet.runs('dead').length >= sent);
       }
       await first.end('SIGTERM');

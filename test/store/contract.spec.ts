@@ -1,5 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { StoreOperations } from 'nestjs-outcomes/mqtt';
+import { sharedIdentity } from '../../lib/store/names.js';
+import type { Claim } from '../../lib/store/scheduler.js';
 import { sleep, until } from '../support/wait.js';
 import { DATABASES, MEMORY, RETAINED, type StoreServer } from './servers.js';
 import { closeReplicas, fastClock, idsOf, letter, many, record, replica } from './support.js';
@@ -153,6 +155,31 @@ for (const [name, isAvailable, start] of [MEMORY, ...RETAINED, ...DATABASES]) {
       expect(idsOf(await operate((operations) => operations.deadLetters()))).toEqual([dead.id]);
       prefix = formerPrefix;
       await until(() => operate(async (all) => (await all.waiting()).length + (await all.deadLetters()).length === 0));
+    });
+
+    it("takes nothing from another service's group that has its former name", async () => {
+      const other = await open({ identity: sharedIdentity('a test') });
+      const waiting = record();
+      await other.park(waiting);
+      await open({ prefix: `${prefix}-group`, formerPrefix: prefix });
+      await sleep(1000);
+      expect(idsOf(await listed())).toEqual([waiting.id]);
+    });
+
+    it('makes each record due only once, though those that run are parked again meanwhile', async () => {
+      let runs = 0;
+      const run = (claim: Claim) => (runs++, failing.scheduler.park(claim, [record()]));
+      const failing = await open({ run });
+      await failing.park(...many(1200, () => record()));
+      const onProgress = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 150);
+      expect(await operate((operations) => operations.runWaiting('all', { onProgress }))).toBe(1200);
+      await until(() => runs >= 1200, 20_000);
+      expect(runs).toBe(1200);
+    }, 60_000);
+
+    it('takes a delay of any length', async () => {
+      await (await open()).park(record({ dueAt: Number.MAX_VALUE }));
+      expect((await listed())[0].dueAt.getUTCFullYear()).toBe(9999);
     });
 
     it('tells an operator of a service that it has never had', async () => {

@@ -5,6 +5,7 @@ import { PostgresRetryStore, RedisRetryStore } from 'nestjs-outcomes/mqtt';
 import pg from 'pg';
 import { ClockScope, systemClock } from '../../lib/core/clock.js';
 import { NEW_STORE } from '../../lib/store/token.js';
+import { PausedClock } from '../../lib/testing/paused-clock.js';
 import { endPool, findPostgres, startPostgres } from '../support/postgres.js';
 import { findRedis, startRedis, startRedisCluster } from '../support/redis.js';
 import { sleep, until } from '../support/wait.js';
@@ -216,6 +217,30 @@ for (const [name, isAvailable, start] of DATABASES) {
     };
     expect(await shapeOf('nestjs_outcomes')).toEqual(await shapeOf('own'));
   });
+});
+
+it('hands a client whose server is silent no further write, which would only pile up in it', async () => {
+  const clock = new PausedClock();
+  const writes: unknown[] = [];
+  let isSilent = false;
+  const query = ({ text }: { text: string }) => {
+    if (text.includes('WITH removed')) writes.push(text);
+    return isSilent ? new Promise<never>(() => undefined) : Promise.resolve({ rows: [] });
+  };
+  const store = new PostgresRetryStore({ totalCount: 0, query, on() {}, off() {} });
+  const { park, problems, scheduler } = await open(store, { clock });
+  isSilent = true;
+  const parked = park(record());
+  await clock.advance(300_000);
+  expect([writes.length, scheduler.state('readings').storing, problems()[0]]).toEqual([
+    1,
+    1,
+    expect.stringMatching(/did not answer/),
+  ]);
+  isSilent = false;
+  await clock.advance(20_000);
+  await parked;
+  expect(problems()).toEqual([]);
 });
 
 it.each([

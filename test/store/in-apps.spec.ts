@@ -102,6 +102,14 @@ describe.each([
 });
 
 describe('on MQTT', () => {
+  it('a letter that waits for room on the shelf goes to its topic at once, and only once', async () => {
+    const options = { module: { maxShelfBytes: 1 }, handler: { deadLetterTopic: 'dead' } };
+    const app = await startJobs('mqtt', () => HandlerOutcome.deadLetter('no'), options);
+    for (const n of [1, 2]) await app.mqtt.publish('jobs', n);
+    await app.advance('5m');
+    expect([app.mqtt.published('dead').map(({ payload }) => payload), app.waiting().length]).toEqual([[1, 2], 1]);
+  });
+
   it.each(['retained', 'Redis'] as const)('a service that gains a group takes its records along: %s', async (store) => {
     let group: string | undefined;
     const app = await startJobs('mqtt', retryOnce('2s'), { module: () => ({ ...STORES[store], group }) });
@@ -187,6 +195,15 @@ describe('on Pub/Sub with no store', () => {
     await app.pubsub.publish('jobs', 1);
     await app.advance(3 * 3_600_000 - 1);
     expect([attempts(app), app.deadLetters()]).toEqual([[1, 2, 3, 4], []]);
+  });
+
+  it('nor under a dead-letter policy where each delivery goes to another replica', async () => {
+    const subscriptions = { jobs: { topic: 'jobs', deadLetterPolicy: { topic: 'done', maxAttempts: 50 } } };
+    const app = await startJobs('pubsub', () => HandlerOutcome.retryAfter('6h'), { subscriptions });
+    await app.pubsub.publish('jobs', 1);
+    await app.restart({ crash: true });
+    await app.advance('5m');
+    expect(attempts(app)).toEqual([1, 2, 3]);
   });
 
   it('a delivery that the service counts past maxAttempts is not run', async () => {

@@ -32,6 +32,20 @@ test('a record in a timetable keeps no pool of buffers alive', () => {
   expect(timetable.bytesOf(small.id)!.buffer.byteLength).toBe(encodeRecord(small).length);
 });
 
+test('a store that is slow shows in health, with the writes that wait for it', async () => {
+  const clock = new PausedClock();
+  const store = Object.assign(new MemoryStore(), { write: () => sleep(clock, 8000) });
+  const { scheduler, park, problems } = await replica(() => store, { prefix: 'svc', clock });
+  void park(record(), record());
+  await clock.advance(5000);
+  expect([scheduler.state('readings').storing, problems()]).toEqual([
+    2,
+    [expect.stringContaining('2 writes unconfirmed')],
+  ]);
+  await clock.advance(3000);
+  expect([scheduler.state('readings').storing, problems()]).toEqual([0, []]);
+});
+
 test('a held message ends as nothing or as its successor, however writes lag, fail or lose their answer', async () => {
   const fault = fc.record({ lag: fc.nat(30), fails: fc.constantFrom('no', 'no', 'before', 'after') });
   const story = fc.record({ heldAt: fc.nat(50), runsFor: fc.nat(50), retries: fc.boolean() });
@@ -60,16 +74,16 @@ test('a held message ends as nothing or as its successor, however writes lag, fa
       const { value: page } = await store.list()[Symbol.asyncIterator]().next();
       expect(successors).toHaveLength(stories.filter(({ retries }) => retries).length);
       expect(idsOf(page.map((listed) => listed.record))).toEqual(idsOf(successors));
-      expect([scheduler.state('readings').storing, scheduler.count]).toEqual([0, successors.length]);
+      expect([scheduler.state('readings').storing, scheduler.quota.count]).toEqual([0, successors.length]);
     }),
     SEEDED,
   );
 });
 
-test('a run that is told that it is alone is so until it ends, and every run gets its turn', async () => {
+test('a run that is told that it is alone is so until it is told otherwise, and none that hangs stops the others', async () => {
   const run = fc.record({
     at: fc.nat(100),
-    lasts: fc.oneof(fc.nat(100), fc.constant(40_000)),
+    lasts: fc.oneof(fc.nat(100), fc.constantFrom(40_000, Infinity)),
     needsSolitude: fc.boolean(),
   });
   await fc.assert(
@@ -77,19 +91,20 @@ test('a run that is told that it is alone is so until it ends, and every run get
       const clock = new PausedClock();
       const turns = Turns.of(clock);
       const running = new Set<{ isAlone: boolean }>();
-      let [ended, clashes] = [0, 0];
+      let [started, clashes] = [0, 0];
       for (const { at, lasts, needsSolitude } of runs) {
         void sleep(clock, at).then(async () => {
-          const turn = { isAlone: await turns.wait(needsSolitude) };
+          const turn = { isAlone: false };
+          turn.isAlone = await turns.wait({ needsSolitude, crowded: () => (turn.isAlone = false) });
+          started++;
           if (running.add(turn).size > 1 && [...running].some(({ isAlone }) => isAlone)) clashes++;
           await sleep(clock, lasts);
           running.delete(turn);
-          ended++;
           turns.leave();
         });
       }
       await clock.advance(3_600_000);
-      expect([ended, clashes]).toEqual([runs.length, 0]);
+      expect([started, clashes]).toEqual([runs.length, 0]);
     }),
     SEEDED,
   );

@@ -41,7 +41,7 @@ async function pubsubFleet(apiEndpoint: string, store: DatabaseName, defer: Defe
 
 async function outlastsPoison(fleet: Fleet, publisher: MqttPublisher | PubSubPublisher): Promise<void> {
   await (await fleet.start()).end('SIGTERM');
-  await Promise.all(many(200, (seq) => publisher.publish('jobs', { seq })));
+  await Promise.all(many(200, async (seq) => publisher.publish('jobs', { seq })));
   let starts = 0;
   const isOver = () => fleet.handled === 199 && fleet.runs('dead').length > 0;
   while (!isOver() && ++starts <= 8) {

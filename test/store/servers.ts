@@ -99,7 +99,7 @@ export const DATABASES: Leg[] = [
     findRedis(),
     async () => {
       const cluster = await startRedisCluster();
-      const client = new Cluster(cluster.seeds, { keyPrefix: 'app:' });
+      const client = new Cluster(cluster.seeds, { keyPrefix: 'app:', enableAutoPipelining: true });
       return shared(new RedisRetryStore(client), () => (client.disconnect(), cluster.stop()));
     },
   ],

@@ -95,7 +95,7 @@ export async function replica(newStore: StoreFactory, options: ReplicaOptions) {
       confirmed((each, done) => scheduler.shelve(undefined, each, done), letters),
     waiting: (handler = handlers[0]) => scheduler.state(handler).waiting,
     problems: () => scheduler.state(handlers[0]).problems.filter(Boolean),
-    async close() {
+    close: async () => {
       await scheduler.flush();
       await scheduler.close();
     },

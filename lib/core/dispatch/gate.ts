@@ -67,7 +67,7 @@ export class Gate<D extends Delivery> {
 
   private async prepare(run: Run<D>, precaution: Precaution | undefined): Promise<void> {
     this.preparing.add(run);
-    const isAlone = await this.turns.wait(precaution?.needsSolitude ?? false);
+    const isAlone = await this.turns.wait(precaution);
     if (precaution && !this.isClosed) {
       this.precautions.set(run, precaution);
       await precaution.before(isAlone);

@@ -1,13 +1,11 @@
 import Denque from 'denque';
 import { Alarm, type Clock } from '../clock.js';
+import type { Precaution } from '../message.js';
 
-/** A handler that hangs must not keep all others waiting behind a run that wants to be alone. */
-const PATIENCE = 30_000;
+/** A handler that hangs must not keep all others waiting, whether it is the one that is alone or one in its way. */
+const PATIENCE = { forOthers: 30_000, whenAlone: 120_000 };
 
-interface Applicant {
-  readonly needsSolitude: boolean;
-  readonly admit: (isAlone: boolean) => void;
-}
+type Wish = Pick<Precaution, 'needsSolitude' | 'crowded'>;
 
 const byClock = new WeakMap<Clock, Turns>();
 
@@ -20,18 +18,22 @@ export class Turns {
     return turns;
   }
 
-  private readonly line = new Denque<Applicant>();
+  private readonly line = new Denque<{ wish: Wish | undefined; admit: (isAlone: boolean) => void }>();
   private readonly impatience: Alarm;
   private running = 0;
-  private isSolitary = false;
+  private alone: Wish | undefined;
 
   private constructor(clock: Clock) {
-    this.impatience = new Alarm(clock, () => this.advance(true));
+    this.impatience = new Alarm(clock, () => {
+      this.alone?.crowded();
+      this.alone = undefined;
+      this.advance(true);
+    });
   }
 
   /** Whether runs wait for one that is, or wants to be, alone. */
   get isExclusive(): boolean {
-    return this.isSolitary || !this.line.isEmpty();
+    return this.alone !== undefined || !this.line.isEmpty();
   }
 
   /** For a run that shares the process, when it is not `isExclusive`. */
@@ -40,27 +42,29 @@ export class Turns {
   }
 
   /** Resolves when the run has entered, to whether it is alone. */
-  wait(needsSolitude: boolean): Promise<boolean> {
+  wait(wish: Wish | undefined): Promise<boolean> {
     return new Promise((admit) => {
-      this.line.push({ needsSolitude, admit });
+      this.line.push({ wish, admit });
       this.advance(false);
     });
   }
 
   leave(): void {
-    if (--this.running > 0) return;
-    this.isSolitary = false;
-    if (!this.line.isEmpty()) this.advance(false);
+    if (--this.running > 0 || !this.isExclusive) return;
+    this.alone = undefined;
+    this.impatience.cancel();
+    this.advance(false);
   }
 
   private advance(isImpatient: boolean): void {
-    for (let next; !this.isSolitary && (next = this.line.peekFront());) {
-      if (next.needsSolitude && this.running > 0 && !isImpatient) return this.impatience.ringIn(PATIENCE);
+    for (let next; !this.alone && (next = this.line.peekFront());) {
+      const needsSolitude = next.wish?.needsSolitude;
+      if (needsSolitude && this.running > 0 && !isImpatient) return this.impatience.ringIn(PATIENCE.forOthers);
       this.line.shift();
-      this.isSolitary = next.needsSolitude && this.running === 0;
+      this.alone = needsSolitude && this.running === 0 ? next.wish : undefined;
       this.running++;
-      next.admit(this.isSolitary);
+      next.admit(this.alone !== undefined);
     }
-    this.impatience.cancel();
+    if (this.alone && !this.line.isEmpty()) this.impatience.ringIn(PATIENCE.whenAlone);
   }
 }

@@ -68,7 +68,7 @@ export class Inbox {
     const { handler, publishCopy, topic, expiresAt = Infinity } = claim.record;
     const { retryTopic = false, group } = router.named(handler)?.settings ?? {};
     // At either limit a copy would come back behind messages that wait for its retry to make room.
-    const canCopy = hasHeaders && !scheduler.isOverflowing && !pressure.isPaused;
+    const canCopy = hasHeaders && !scheduler.quota.isOverflowing && !pressure.isPaused;
     if (retryTopic === false || !publishCopy || !canCopy || expiresAt <= host.clock.now()) this.run(claim);
     else if (retryTopic === true) this.copies.send(claim, topic, group === undefined);
     else this.copies.send(claim, retryTopic, true);

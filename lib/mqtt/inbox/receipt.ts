@@ -16,10 +16,11 @@ export class Receipt {
   private readonly topic: string;
   /** The payload, or its digest. */
   private content: Buffer | string;
-  /** The messages that were made of it. Nearly always there is one, which is not worth an array. */
+  /** The messages that were made of it and have no outcome yet. Nearly always there is one, which is not worth an array. */
   private messages: MqttMessage | MqttMessage[] | undefined = undefined;
   /** It starts at 1 for the routing itself, since a handler may finish before the next has its message. */
   private open = 1;
+  private confirmed = 0;
 
   /** Its times are on the scale of `elapsed`. */
   constructor(
@@ -37,7 +38,7 @@ export class Receipt {
 
   /** Whether one of its handlers is done with it, so that a redelivery would repeat work. */
   get hasFinishedWork(): boolean {
-    return this.isFinished || [this.messages ?? []].flat().some((message) => !message.receipt);
+    return this.isFinished || this.confirmed > 1;
   }
 
   attach(message: MqttMessage): void {
@@ -45,15 +46,19 @@ export class Receipt {
     this.messages = this.messages ? [this.messages, message].flat() : message;
   }
 
+  /** Lets go of a message, and goes on waiting for its `confirm`. */
+  detach(message: MqttMessage): void {
+    this.messages = this.messages === message ? undefined : this.unsafeMessages().filter((other) => other !== message);
+  }
+
   /** One of those that it waits for is safe. */
   confirm(): void {
-    if (--this.open > 0) return;
-    this.messages = undefined;
-    this.holder?.finished(this);
+    this.confirmed++;
+    if (--this.open === 0) this.holder?.finished(this);
   }
 
   unsafeMessages(): MqttMessage[] {
-    return [this.messages ?? []].flat().filter((message) => message.receipt);
+    return [this.messages ?? []].flat();
   }
 
   /** Lets go of the payload, which no byte limit counts once its handlers are done. */

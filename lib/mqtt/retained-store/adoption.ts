@@ -3,7 +3,7 @@ import { describeError, OutcomesError } from '../../core/errors.js';
 import { decodeRetry, readEntry } from '../../store/record-format.js';
 import type { Member, StoreContext } from '../../store/store.js';
 import type { Areas } from './areas.js';
-import type { Found, OwnRecords } from './own-records.js';
+import { type Found, foundAs, type OwnRecords } from './own-records.js';
 import { BEAT, FREE, SILENCE } from './presence.js';
 import type { StoreConnection } from './store-connection.js';
 
@@ -104,21 +104,24 @@ export class Adoption {
   private async sweep(owner: string, stillOurs: () => Promise<boolean>): Promise<Left> {
     const { clock, member, report } = this.context;
     const left = { dueAt: Infinity, helpAt: Infinity };
+    const announce = (): Promise<void> => this.connection.tell(owner);
     const moved: Found[] = [];
+    let movedBytes = 0;
     try {
-      for await (const page of this.areas.scan(`waiting/${owner}`)) {
+      for await (const page of this.areas.scan(`waiting/${owner}`, announce)) {
         const now = clock.elapsed();
         const wanted = page.flatMap((entry) => {
           const record = readEntry(entry, decodeRetry, report);
           const dueAt = record ? toElapsed(clock, record.dueAt) : now + UNREADABLE_RECHECK;
-          const helpAt = record && !member.serves(record) ? member.canHelpAt(record) : undefined;
-          if (record && (helpAt ?? dueAt - HORIZON) <= now) return [{ ...entry, record }];
+          const helpAt = record && !member.serves(record) ? member.consider(record) : undefined;
+          if (record && (helpAt ?? dueAt - HORIZON) <= now) return [foundAs(entry, record)];
           left.dueAt = Math.min(left.dueAt, dueAt);
           left.helpAt = Math.min(left.helpAt, helpAt ?? Infinity);
           return [];
         });
-        if (member.isFull(moved.length) || !(await stillOurs())) return { dueAt: now, helpAt: Infinity };
+        if (member.isFull(moved.length, movedBytes) || !(await stillOurs())) return { dueAt: now, helpAt: Infinity };
         if (wanted.length > 0) await this.own.adopt(owner, wanted, moved);
+        for (const { bytes } of wanted) movedBytes += bytes.length;
       }
       return left;
     } finally {

@@ -75,9 +75,10 @@ export class Areas {
     return entries;
   }
 
-  /** Gives each entry once, in pages. */
-  async *scan(area: Area): AsyncIterable<Entry[]> {
-    for await (const payloads of readBuckets(this.readerOf(area))) {
+  /** Gives each entry once, in pages. Whoever may clear an entry of an area that is not theirs must announce each. */
+  async *scan(area: Area, announcePage = async (): Promise<void> => undefined): AsyncIterable<Entry[]> {
+    const read = this.readerOf(area);
+    for await (const payloads of readBuckets((prefixes) => announcePage().then(() => read(prefixes)))) {
       if (payloads.size > 0) yield this.entriesOf(area, payloads);
     }
   }

@@ -1,7 +1,7 @@
 import { Alarm } from '../../core/clock.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
 import { persist } from '../../core/retry-delay.js';
-import { Timetable } from '../../store/memory/timetable.js';
+import { type Listing, Timetable } from '../../store/memory/timetable.js';
 import { decodeRetry, encodeRecord, type Entry, readEntry } from '../../store/record-format.js';
 import type { RetryRecord } from '../../store/record.js';
 import { type Changes, inPages, type Member, type StoreContext } from '../../store/store.js';
@@ -13,11 +13,15 @@ import type { StoreConnection } from './store-connection.js';
 
 /** A broker that sends retained messages late may have had more than the first reading showed. */
 const RECOVER = { again: 60_000, every: 3_600_000, afterFailure: 2000 };
-/** How long after a stranger's mark on our area that stranger may still be reading it. */
-const SHARED_TIME = 10 * SILENCE;
 
+/** A record as it was read from an area. */
 export interface Found extends Entry {
-  readonly record: RetryRecord;
+  readonly record: Listing;
+}
+
+/** Without the decoded body, since many are kept until a reading ends. */
+export function foundAs(entry: Entry, { id, handler, attempts, dueAt }: RetryRecord): Found {
+  return { ...entry, record: { id, handler, attempts, dueAt } };
 }
 
 /** The records in this replica's area, which it also has in memory, and the mark that keeps others away from them. */
@@ -26,7 +30,7 @@ export class OwnRecords {
   readonly presence: Presence;
   failure: string | undefined;
   private readonly area: Area;
-  private readonly slots = new Slots();
+  private readonly slots: Slots;
   private readonly recovery: Alarm;
   private recoveries: Promise<void> = Promise.resolve();
   private recoveryCount = 0;
@@ -34,7 +38,8 @@ export class OwnRecords {
   private cleared: Set<string> | undefined;
   /** Whether the area may have records that are not in memory. */
   private mayHaveMore = true;
-  private sharedUntil = -Infinity;
+  /** Until when a stranger that has marked this area counts as alive. */
+  private strangerUntil = -Infinity;
   private parkings = 0;
 
   constructor(
@@ -45,6 +50,7 @@ export class OwnRecords {
   ) {
     const { clock } = context;
     this.area = `waiting/${owner}`;
+    this.slots = new Slots(clock);
     this.timetable = new Timetable(clock);
     this.presence = new Presence(owner, connection, clock, () => this.mayHaveMore || this.slots.size > 0);
     this.recovery = new Alarm(clock, () => void (this.recoveries = this.recoveries.then(() => this.recover())));
@@ -59,8 +65,6 @@ export class OwnRecords {
     const added = [...put, ...hold].map((record) => ({ record, ...this.entryOf(record) }));
     const marked = added.length > 0 && this.presence.ensure();
     await Promise.all([marked, ...alongside, ...added.map((entry) => this.areas.put(this.area, entry))]);
-    if (added.some(({ record, id }) => this.slots.of(record.id) !== id))
-      throw new Error('an operator has cleared its slot');
     await Promise.all(remove.map(({ id }) => this.clear(id)));
     // Only now: a write that has failed is repeated, which must not bring back a record that has run meanwhile.
     added.forEach(({ record, bytes }, index) =>
@@ -76,7 +80,7 @@ export class OwnRecords {
         // Counted before it has moved, so that a stop meanwhile leaves a mark on it.
         this.slots.found(found.record.id, found.id);
         await this.areas.put(this.area, found).catch((error: unknown) => {
-          this.slots.vacate(found.record.id);
+          this.slots.release(found.record.id);
           this.mayHaveMore = true;
           throw error;
         });
@@ -99,8 +103,11 @@ export class OwnRecords {
     const { presence, context } = this;
     if (presence.signature.isOn(mark) || (mark === undefined && !presence.isMarked)) return;
     // An adopter that took this replica for gone, or another process with its client id, which may leave records here.
-    this.shareArea();
-    if (mark !== undefined) this.recovery.ringIn(mark === FREE ? 0 : SILENCE);
+    this.slots.mayBeRead();
+    if (mark !== undefined) {
+      this.strangerUntil = context.clock.elapsed() + (mark === FREE ? 0 : SILENCE);
+      this.recovery.ringBy(this.strangerUntil);
+    }
     if (presence.isMarked && !mark?.startsWith(`${this.owner} `)) void presence.beat();
     if (mark !== undefined || this.timetable.size === 0) return;
     const text = `The retry store has lost this replica's mark, so its ${this.timetable.size} waiting retries are parked again.`;
@@ -110,32 +117,24 @@ export class OwnRecords {
 
   /** A broker that has restarted may have kept only some of its data, and cannot say which. */
   reconnected(): void {
-    this.shareArea();
+    this.slots.mayBeRead();
     if (this.slots.size === 0) return;
     void this.presence.beat();
     this.parkAllAgain();
   }
 
-  /** Someone is about to clear a slot, for the record that they found in it. */
-  revoked(slot: string, id: string): void {
-    const tenant = this.slots.retire(slot);
-    if (tenant !== undefined && tenant !== id && this.timetable.bytesOf(tenant)) {
-      this.slots.assign(tenant, false);
-      this.keepTrying(() => this.park(tenant));
-    }
+  /** An operator is about to read this area. With an `id`, they are about to remove that record. */
+  told(id: string | undefined): void {
+    this.slots.mayBeRead();
+    if (id === undefined) return;
     this.cleared?.add(id);
-    if (this.slots.of(id) === slot) this.slots.vacate(id);
+    this.slots.release(id);
     if (this.timetable.isWaiting(id)) this.timetable.remove(id);
     this.context.member.changed();
   }
 
-  private shareArea(): void {
-    this.slots.retireAll();
-    this.sharedUntil = this.context.clock.elapsed() + SHARED_TIME;
-  }
-
   private entryOf(record: RetryRecord): Entry {
-    const slot = this.slots.assign(record.id, this.context.clock.elapsed() > this.sharedUntil);
+    const slot = this.slots.assign(record.id);
     return { id: slot, bytes: encodeRecord(record, slot) };
   }
 
@@ -146,7 +145,7 @@ export class OwnRecords {
     if (slot === undefined) return;
     await this.areas.remove(this.area, slot);
     this.cleared?.add(id);
-    if (this.slots.of(id) === slot) this.slots.vacate(id);
+    this.slots.release(id);
   }
 
   /** Writes a record again from memory, if it is there. */
@@ -156,28 +155,30 @@ export class OwnRecords {
   }
 
   private parkAllAgain(): void {
+    const { clock, report } = this.context;
     const parking = ++this.parkings;
-    this.keepTrying(async () => {
+    const parkAll = async (): Promise<void> => {
       for (const ids of inPages(this.timetable.ids(), (id) => this.timetable.bytesOf(id)?.length ?? 0)) {
         if (parking === this.parkings) await Promise.all(ids.map((id) => this.park(id)));
       }
-    });
-  }
-
-  private keepTrying(write: () => Promise<void>): void {
-    void persist(this.context.clock, write, (cause) => {
+    };
+    void persist(clock, parkAll, (cause) => {
       const text = `Waiting retries could not be parked again yet: ${describeError(cause)}`;
-      this.context.report(new OutcomesError('STORE_FAILED', text, { cause }));
+      report(new OutcomesError('STORE_FAILED', text, { cause }));
       return true;
     });
   }
 
   private async recover(): Promise<void> {
+    const isStrangerAlive = this.strangerUntil > this.context.clock.elapsed();
+    // Two live processes that took each other's records would double every retry.
+    if (isStrangerAlive && this.recoveryCount > 0) return this.recovery.ringBy(this.strangerUntil);
     const found: Found[] = [];
     const offer = new Offer(this.connection, this.areas, this.context.clock);
     try {
       await this.readArea(found, offer);
       this.failure = undefined;
+      if (isStrangerAlive) this.recovery.ringBy(this.strangerUntil);
       this.recovery.ringIn(++this.recoveryCount === 1 ? RECOVER.again : RECOVER.every);
     } catch (cause) {
       this.failure = `The retry store could not be read: ${describeError(cause)}`;
@@ -199,21 +200,23 @@ export class OwnRecords {
     if (this.connection.boards.owners.has(this.owner)) await presence.beat();
     for await (const page of areas.scan(area)) {
       await presence.ensure();
-      const unserved: Found[] = [];
-      const doubles: Entry[] = [];
+      const unserved: RetryRecord[] = [];
+      const unwanted: Entry[] = [];
       for (const entry of page) {
         const record = readEntry(entry, decodeRetry, report);
         if (!record) hasUnreadable = true;
         else if (cleared.has(record.id) || slots.of(record.id) === entry.id) continue;
-        else if (slots.of(record.id) !== undefined) doubles.push(entry);
-        else if (!member.serves(record)) unserved.push({ ...entry, record });
-        else {
+        else if (slots.of(record.id) !== undefined) unwanted.push(entry);
+        else if (!member.serves(record)) {
+          unserved.push(record);
+          unwanted.push(entry);
+        } else {
           slots.found(record.id, entry.id);
-          found.push({ ...entry, record: { ...record, body: entry.bytes } });
+          found.push(foundAs(entry, record));
         }
       }
-      await offer.put(unserved.map(({ record }) => record));
-      await Promise.all([...unserved, ...doubles].map(({ id }) => areas.remove(area, id)));
+      await offer.put(unserved);
+      await Promise.all(unwanted.map(({ id }) => areas.remove(area, id)));
     }
     this.mayHaveMore = hasUnreadable;
   }

@@ -1,10 +1,7 @@
-import { z } from 'zod';
-import { decodeLetter, decodeSummary, encodeRecord, readEntries, readEntry } from '../../store/record-format.js';
+import { decodeLetter, decodeSummary, encodeRecord, encodeSummary, readEntries } from '../../store/record-format.js';
 import { type LetterSummary, type ShelvedLetter, summaryOf } from '../../store/record.js';
 import type { StoreContext } from '../../store/store.js';
 import type { Areas } from './areas.js';
-
-const partsOfBody = z.object({ parts: z.array(z.number()) });
 
 /** Each letter as two retained messages: itself, and a summary that upkeep reads in its place. */
 export class RetainedShelf {
@@ -21,7 +18,7 @@ export class RetainedShelf {
   async put(letter: ShelvedLetter): Promise<void> {
     const { id } = letter;
     const body = this.areas.put('letters', { id, bytes: encodeRecord(letter) });
-    const summary = Buffer.from(JSON.stringify({ ...summaryOf(letter), parts: this.areas.partsOf('letters', id) }));
+    const summary = Buffer.from(encodeSummary(letter, this.areas.partsOf('letters', id)));
     await Promise.all([body, this.areas.put('shelf', { id, bytes: summary })]);
   }
 
@@ -44,7 +41,9 @@ export class RetainedShelf {
       }
     }
     for await (const page of this.areas.scan('shelf')) {
-      yield page.flatMap((entry) => readEntry(entry, (bytes) => this.decode(bytes), report) ?? []);
+      const summaries = readEntries(page, decodeSummary, report);
+      for (const { id, parts = [] } of summaries) if (parts.length > 1) this.parts.set(id, parts);
+      yield summaries;
     }
   }
 
@@ -58,12 +57,5 @@ export class RetainedShelf {
       ids.filter((id) => !old.some((entry) => entry.id === id)),
     );
     return readEntries([...old, ...others], decodeLetter, this.context.report);
-  }
-
-  private decode(bytes: Buffer): LetterSummary {
-    const summary = decodeSummary(bytes);
-    const { parts } = partsOfBody.parse(JSON.parse(bytes.toString()));
-    if (parts.length > 1) this.parts.set(summary.id, parts);
-    return summary;
   }
 }

@@ -56,7 +56,7 @@ export class RetainedStore implements Store {
       context.clock,
       {
         posted: (board, name, text) => this.posted(board, name, text),
-        told: (text) => this.own?.revoked(...(text.split(' ') as [slot: string, id: string])),
+        told: (id) => this.own?.told(id),
         reconnected: () => this.reconnected(),
       },
     ));
@@ -118,7 +118,7 @@ export class RetainedStore implements Store {
 
   async *list(): AsyncIterable<ListedRecord[]> {
     for (const owner of Array.from(this.reach().boards.owners.keys())) {
-      for await (const page of this.areas.scan(`waiting/${owner}`)) {
+      for await (const page of this.areas.scan(`waiting/${owner}`, () => this.reach().tell(owner))) {
         yield page.flatMap((entry) => {
           const record = readEntry(entry, decodeRetry, this.context.report);
           if (record) this.places.set(record, { owner, slot: entry.id });
@@ -144,12 +144,12 @@ export class RetainedStore implements Store {
     await Promise.all(ids.flatMap((id) => [this.reach().post('notes', id), this.reach().post('ended', id)]));
   }
 
-  async isKnown(): Promise<boolean> {
+  async identity(): Promise<string | undefined> {
     const { service, owners } = this.reach().boards;
-    if (service.size > 0 || owners.size > 0) return true;
+    if (service.size > 0 || owners.size > 0) return service.get('identity') ?? '';
     // Release 0.1 leaves no other trace.
-    for await (const _page of this.areas.scan('dead')) return true;
-    return false;
+    for await (const _page of this.areas.scan('dead')) return '';
+    return undefined;
   }
 
   async handOver(): Promise<void> {
@@ -178,10 +178,10 @@ export class RetainedStore implements Store {
     return this.connection as StoreConnection;
   }
 
-  /** The owner is told first, since it has the record in memory too, and may have put another in its slot by now. */
+  /** The owner is told first, since it has the record in memory too. */
   private async revoke(record: RetryRecord): Promise<void> {
     const { owner, slot } = this.places.get(record) as { owner: string; slot: string };
-    await this.reach().tell(owner, `${slot} ${record.id}`);
+    await this.reach().tell(owner, record.id);
     await this.areas.remove(`waiting/${owner}`, slot);
   }
 

@@ -1,15 +1,27 @@
-import { randomUUID } from 'node:crypto';
 import Denque from 'denque';
+import type { Clock } from '../../core/clock.js';
+import { newId } from '../../store/record.js';
+
+/** Longer than anyone takes from saying that they read an area to having read a page of it. */
+const READING_TIME = 60_000;
 
 /**
  * The names that an owner's records have at the broker. They are used again, since Mosquitto 2.0.11 never forgets a
- * topic. But whoever else has read a slot may clear it at any later time, so such a slot is retired with its record.
+ * topic. But whoever else has read a slot may clear it at any later time, so such a slot ends with its record.
+ *
+ * A reader announces itself before each page. The broker passes that on before it confirms any later clear of ours, and
+ * only that confirmation frees a slot.
  */
 export class Slots {
   private readonly byRecord = new Map<string, string>();
-  /** Those in use that may be used again, with their records. */
-  private readonly reusable = new Map<string, string>();
+  /** Those in use that nobody else can have read. */
+  private readonly unread = new Set<string>();
   private free = new Denque<string>();
+  private readUntil = 0;
+
+  constructor(private readonly clock: Clock) {
+    this.mayBeRead();
+  }
 
   get size(): number {
     return this.byRecord.size;
@@ -20,13 +32,12 @@ export class Slots {
   }
 
   /** The record's slot, which it gets now if it has none. */
-  assign(id: string, mayBeReused: boolean): string {
+  assign(id: string): string {
     const known = this.byRecord.get(id);
     if (known !== undefined) return known;
-    // Flattened: as Node makes it, a UUID is a rope that takes eight times the memory.
-    const slot = this.free.shift() ?? randomUUID().toLowerCase();
+    const slot = this.free.shift() ?? newId();
     this.byRecord.set(id, slot);
-    if (mayBeReused) this.reusable.set(slot, id);
+    if (this.clock.elapsed() > this.readUntil) this.unread.add(slot);
     return slot;
   }
 
@@ -35,24 +46,17 @@ export class Slots {
     this.byRecord.set(id, slot);
   }
 
-  /** The broker has confirmed that the record is cleared. */
-  vacate(id: string): void {
+  /** The record is no longer at the broker. */
+  release(id: string): void {
     const slot = this.byRecord.get(id) as string;
     this.byRecord.delete(id);
-    if (this.reusable.delete(slot)) this.free.push(slot);
+    if (this.unread.delete(slot)) this.free.push(slot);
   }
 
-  /** Returns the record that the slot has been given to, which has no slot from now on. */
-  retire(slot: string): string | undefined {
-    const id = this.reusable.get(slot);
-    this.reusable.delete(slot);
-    if (id !== undefined) this.byRecord.delete(id);
-    else this.free.clear();
-    return id;
-  }
-
-  retireAll(): void {
-    this.reusable.clear();
+  /** A reader has announced itself, or may have while this process was not listening. */
+  mayBeRead(): void {
+    this.unread.clear();
     this.free = new Denque();
+    this.readUntil = this.clock.elapsed() + READING_TIME;
   }
 }

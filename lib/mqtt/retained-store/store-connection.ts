@@ -14,8 +14,8 @@ export type Board = (typeof BOARDS)[number];
 export interface StoreListener {
   /** A text has been written, by anyone; or removed. */
   posted(board: Board, name: string, text: string | undefined): void;
-  /** Someone has sent this replica a text. */
-  told(text: string): void;
+  /** Someone is about to read this replica's area, or to remove the record with this id. */
+  told(id: string | undefined): void;
   /** The connection is back, and what was written before may be gone. */
   reconnected(): void;
 }
@@ -72,8 +72,8 @@ export class StoreConnection {
     await this.publish(`${board}/${name}`, Buffer.from(text), true);
   }
 
-  async tell(owner: string, text: string): Promise<void> {
-    await this.publish(`mail/${owner}`, Buffer.from(text), false);
+  async tell(owner: string, id = ''): Promise<void> {
+    await this.publish(`mail/${owner}`, Buffer.from(id), false);
   }
 
   publish(path: string, payload: Buffer, retain: boolean): Promise<unknown> {
@@ -117,7 +117,7 @@ export class StoreConnection {
     const { topic, payload, messageId } = packet;
     if (messageId) this.acknowledge(messageId);
     const [place, name] = topic.slice(this.root.length).split('/', 2);
-    if (place === 'mail') return this.listener.told(payload.toString());
+    if (place === 'mail') return this.listener.told(payload.toString() || undefined);
     const board = BOARDS.find((each) => each === place);
     if (!board) return this.reading?.receive(packet);
     const text = payload.toString() || undefined;

@@ -91,32 +91,35 @@ export class Settler implements MessageOwner {
   private async deadLetter(message: MqttMessage, dead: Dead): Promise<void> {
     const { host, scheduler } = this.context;
     const { route, claim, delivery } = message;
-    if (scheduler.shelf.isFull && !dead.invalid) {
-      const later = { dueAt: host.clock.now() + FULL_SHELF_DELAY, deadReason: dead.reason };
-      return this.park(message, this.recordOf(message, message.attempt - 1, later));
-    }
+    const { deadLetterTopic } = route.settings;
     const letter = scheduler.shelf.letterOf(message.toStored(message.attempt), dead);
-    let topic = route.settings.deadLetterTopic;
+    let topic = claim?.record.publishedTo;
     this.posting++;
-    // Its confirmation may lie behind a pause, which only freed room can end.
-    if (topic !== undefined && !(await scheduler.setAside(claim, this.post.publish(letter, topic)))) topic = undefined;
+    if (deadLetterTopic !== undefined && claim?.record.deadReason === undefined) {
+      // Its confirmation may lie behind a pause, which only freed room can end.
+      if (await scheduler.setAside(claim, this.post.publish(letter, deadLetterTopic))) topic = deadLetterTopic;
+    }
     const announce = (): void => host.deadLettered({ handler: route.name, delivery, reason: letter.reason, topic });
-    if (this.isStoreDurable) {
-      scheduler.shelve(claim, letter, () => {
-        message.confirm();
-        announce();
-      });
-    } else {
+    if (!this.isStoreDurable) {
       const text = "retryStore: 'memory' has no shelf, so a dead letter that no deadLetterTopic took is lost.";
       if (topic === undefined) host.report(new OutcomesError('LETTER_DISCARDED', text, { handler: route.name }));
       this.finish(message);
       announce();
+    } else if (scheduler.shelf.isFull && !dead.invalid) {
+      const later = { dueAt: host.clock.now() + FULL_SHELF_DELAY, deadReason: dead.reason, publishedTo: topic };
+      this.park(message, this.recordOf(message, message.attempt - 1, later));
+    } else {
+      scheduler.shelve(claim, letter, () => {
+        message.confirm();
+        announce();
+      });
     }
     if (--this.posting === 0) this.posted.wake();
   }
 
   private park(message: MqttMessage, record: RetryRecord): void {
-    this.context.scheduler.park(message.claim, [record], () => message.confirm());
+    const receipt = message.takeReceipt();
+    this.context.scheduler.park(message.claim, [record], receipt?.confirm.bind(receipt));
   }
 
   private recordOf(

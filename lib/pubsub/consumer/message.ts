@@ -1,8 +1,7 @@
-import { randomUUID } from 'node:crypto';
 import { envelopePattern } from '../../core/codec.js';
 import { InvalidMessageError } from '../../core/errors.js';
 import { Message } from '../../core/message.js';
-import type { StoredMessage } from '../../store/record.js';
+import { newId, type StoredMessage } from '../../store/record.js';
 import type { ReceivedMessage } from '../api.js';
 import { PubSubDelivery } from '../pubsub.delivery.js';
 import type { PubSubRoute } from './context.js';
@@ -49,7 +48,7 @@ export abstract class PubSubMessage extends Message<PubSubDelivery> {
   /** Under a new id, after `attempts` deliveries. */
   toStored(attempts: number): StoredMessage {
     const { id: messageId, subscription: topic, body, headers, orderingKey, publishTime } = this.delivery;
-    const ids = { id: randomUUID(), messageId, handler: this.route.name, topic };
+    const ids = { id: newId(), messageId, handler: this.route.name, topic };
     const content = { body, properties: { userProperties: headers }, orderingKey, qos: 1, retained: false } as const;
     return { ...ids, ...content, firstReceivedAt: publishTime.getTime(), attempts };
   }

@@ -2,6 +2,7 @@ import Denque from 'denque';
 import { finishesWithin, toEpoch } from '../../core/clock.js';
 import type { RouteState, WaitingRetry } from '../../core/driver.js';
 import { OutcomesError } from '../../core/errors.js';
+import { NO_HISTORY } from '../../core/message.js';
 import type { ReceivedMessage, StreamResponse } from '../api.js';
 import { Acker } from './acker.js';
 import { Attempts } from './attempts.js';
@@ -99,12 +100,10 @@ export class Subscription {
   /** Hands back whatever no handler has settled, and resolves when the service has had the last word on everything. */
   async close(): Promise<void> {
     this.stopIntake();
-    const scheduler = this.parking?.scheduler;
-    await this.acker.drain();
-    if (scheduler) await finishesWithin(this.context.clock, STORE_FLUSH_TIMEOUT, scheduler.flush());
-    this.settler.giveUpParking();
+    const drained = this.acker.drain();
+    await Promise.all([drained, this.closeStore(drained)]);
     this.handBackAll();
-    await Promise.all([this.acker.drain(), scheduler?.close()]);
+    await this.acker.drain();
   }
 
   handBackAll(): void {
@@ -138,6 +137,19 @@ export class Subscription {
     return [...held, ...(this.parking?.scheduler.waiting() ?? [])];
   }
 
+  /** Dead letters that are on their way may yet clear records, but a service that is away must not keep the store open. */
+  private async closeStore(drained: Promise<void>): Promise<void> {
+    const scheduler = this.parking?.scheduler;
+    if (!scheduler) return;
+    await finishesWithin(
+      this.context.clock,
+      STORE_FLUSH_TIMEOUT,
+      drained.then(() => scheduler.flush()),
+    );
+    this.settler.giveUpParking();
+    await scheduler.close();
+  }
+
   private receive(grant: Grant, { receivedMessages, subscriptionProperties }: StreamResponse): void {
     if (subscriptionProperties) {
       this.isExactlyOnce = !!subscriptionProperties.exactlyOnceDeliveryEnabled;
@@ -164,6 +176,8 @@ export class Subscription {
     const key = orderingKey && !orderBy ? orderingKey : undefined;
     const lease = new Lease(messageId, received.ackId, grant, data.length, route, key);
     const wasHandedBack = this.attempts.recall(lease);
+    // Another replica may have refused its delay, and each that granted one more return would spend an attempt.
+    if (!wasHandedBack && received.deliveryAttempt > 1) lease.history = { ...NO_HISTORY, wasRefused: true };
     lease.message = new LeasedMessage(lease, received, destination, now + maxLease, this.isExactlyOnce, this.settler);
     // With no store, the service's count is the only trace of a message that ends the process.
     if (received.deliveryAttempt > maxAttempts && !wasHandedBack && !this.parking) {

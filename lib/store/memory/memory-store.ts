@@ -12,7 +12,7 @@ class Contents {
   /** By process, the living included. */
   readonly notes = new Map<string, string>();
   readonly members = new Set<MemoryStore>();
-  isKnown = false;
+  identity: string | undefined;
 
   constructor(readonly timetable: Timetable) {}
 }
@@ -50,7 +50,7 @@ export class MemoryStore implements Store {
     const { prefix, clock, member } = (this.context = context);
     const contents = (this.contents = (this.server ?? new MemoryServer(clock)).contentsOf(prefix));
     if (!member) return;
-    contents.isKnown = true;
+    contents.identity = member.identity;
     contents.members.add(this);
     contents.notes.set(this.id, '');
     this.tellOfCrashes(contents);
@@ -117,8 +117,8 @@ export class MemoryStore implements Store {
     for (const member of contents.members) member.tellOfCrashes(contents);
   }
 
-  async isKnown(): Promise<boolean> {
-    return this.reach().isKnown;
+  async identity(): Promise<string | undefined> {
+    return this.reach().identity;
   }
 
   async handOver(): Promise<void> {}

@@ -6,6 +6,9 @@ import { decodeRetry } from '../record-format.js';
 import type { RetryRecord } from '../record.js';
 import { type ClaimRequest, PAGE, type QueueState } from '../store.js';
 
+/** What a timetable needs to know of a record beside its bytes. */
+export type Listing = Pick<RetryRecord, 'id' | 'handler' | 'replica' | 'attempts' | 'dueAt'>;
+
 interface Row {
   readonly queue: Queue;
   /** Encoded, which keeps most of it off the heap. */
@@ -57,7 +60,7 @@ export class Timetable {
   }
 
   /** `encoded` is the record's. One that is there already stays as it is. */
-  add(record: RetryRecord, encoded: Buffer, state: 'waiting' | 'held' = 'waiting'): void {
+  add(record: Listing, encoded: Buffer, state: 'waiting' | 'held' = 'waiting'): void {
     if (this.rows.has(record.id)) return;
     const name = queueOf(record);
     const queue = this.queues.get(name) ?? new Queue(record.handler);
@@ -115,7 +118,7 @@ export class Timetable {
   }
 
   /** The two scales differ by a fraction that varies from one reading to the next, which would shuffle close records. */
-  private timeOf({ dueAt }: RetryRecord): number {
+  private timeOf({ dueAt }: Listing): number {
     const offset = toElapsed(this.clock, 0);
     if (!(Math.abs(offset - this.offset) < 2)) this.offset = offset;
     return dueAt + this.offset;

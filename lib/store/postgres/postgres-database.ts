@@ -1,4 +1,5 @@
-import { CALL_TIMEOUT, type Database, type DatabaseContext, type Key, type Life, type Rows } from '../database.js';
+import { CALL_TIMEOUT } from '../call-guard.js';
+import type { Counts, Database, DatabaseContext, Key, Life, Rows, Survey } from '../database.js';
 import type { Entry } from '../record-format.js';
 import { PAGE } from '../store.js';
 import type { PostgresPool, PostgresRetryStoreOptions } from './postgres-retry-store.js';
@@ -40,13 +41,13 @@ export class PostgresDatabase implements Database {
     this.hasTable = true;
   }
 
-  async identify(identity?: string): Promise<string | undefined> {
-    if (!this.hasTable) return undefined;
-    const key = this.keyOf('service');
-    const rows = await (identity === undefined
-      ? this.query<{ summary: Buffer }>(this.sql.read, [key])
-      : this.query<{ summary: Buffer }>(this.sql.identify, key, this.service, Buffer.from(identity)));
+  async identity(): Promise<string | undefined> {
+    const rows = this.hasTable ? await this.query<{ summary: Buffer }>(this.sql.read, [this.keyOf('service')]) : [];
     return rows.at(0)?.summary.toString();
+  }
+
+  async setIdentity(identity: string): Promise<void> {
+    await this.query(this.sql.identify, this.keyOf('service'), this.service, Buffer.from(identity));
   }
 
   async write({ put, shelve, remove, unshelve }: Rows): Promise<void> {
@@ -97,12 +98,12 @@ export class PostgresDatabase implements Database {
     );
   }
 
-  async survey(): Promise<Map<string, number>> {
+  async survey(): Promise<Survey> {
     const rows = await this.query<{ queue: string; due_in: number }>(this.sql.survey, this.service);
-    return new Map(rows.map(({ queue, due_in }) => [queue, Number(due_in)]));
+    return { firstIn: new Map(rows.map(({ queue, due_in }) => [queue, Number(due_in)])) };
   }
 
-  async count(): ReturnType<Database['count']> {
+  async count(): Promise<Map<string, Counts>> {
     const rows = await this.query<{ queue: string; total: number; held: number }>(this.sql.count, this.service);
     return new Map(rows.map(({ queue, total, held }) => [queue, { waiting: total - held, held: Number(held) }]));
   }
@@ -168,7 +169,7 @@ export class PostgresDatabase implements Database {
   /** At its `query_timeout` the pool discards the connection, which may be one that will never answer. */
   private async query<Row>(text: string, ...values: unknown[]): Promise<Row[]> {
     const query = { text, values, query_timeout: CALL_TIMEOUT };
-    return (await this.context.guard(this.pool.query(query))).rows as Row[];
+    return (await this.context.guard.bound(this.pool.query(query))).rows as Row[];
   }
 }
 

@@ -31,8 +31,8 @@ export function statementsFor(name: string): Statements {
 
     /** key, service, identity */
     identify: `
-      INSERT INTO ${table} AS known (key, service, due, summary) VALUES ($1, $2, now(), $3)
-      ON CONFLICT (key) DO UPDATE SET summary = known.summary RETURNING summary`,
+      INSERT INTO ${table} (key, service, due, summary) VALUES ($1, $2, now(), $3)
+      ON CONFLICT (key) DO UPDATE SET summary = excluded.summary`,
 
     /** service, the keys to remove, and the new rows by column */
     write: `
@@ -43,7 +43,10 @@ export function statementsFor(name: string): Statements {
         AS given (key, queue, due_in, is_held, summary, start, length)
       ON CONFLICT (key) DO NOTHING`,
 
-    /** service, queue, within, count, bytes, lease. The row without a key says when the next is due. */
+    /**
+     * service, queue, within, count, bytes, lease. Each key comes twice, with its record and with its due time, as a join
+     * of the two could be planned as a nested loop. The row without a key says when the next is due.
+     */
     claim: `
       WITH locked AS (
         SELECT key, due, octet_length(record) AS size FROM ${table}

@@ -1,4 +1,4 @@
-import type { Guard } from '../database.js';
+import type { CallGuard } from '../call-guard.js';
 import type { Entry } from '../record-format.js';
 import { inPages, PAGE } from '../store.js';
 import type { RedisClient } from './redis-retry-store.js';
@@ -11,7 +11,7 @@ export class Keyspace {
   constructor(
     private readonly client: RedisClient,
     private readonly prefix: string,
-    private readonly guard: Guard,
+    private readonly guard: CallGuard,
   ) {}
 
   call<Reply>(command: string, key: string, ...args: Argument[]): Promise<Reply> {
@@ -47,8 +47,15 @@ export class Keyspace {
     return `{${this.prefix}}:${key}`;
   }
 
+  /** In a pipeline of its own, since `callBuffer` on a client of ioredis 5 with `enableAutoPipelining` ends the process. */
   private send<Reply>(command: string, args: Argument[]): Promise<Reply> {
-    return this.guard(this.client.callBuffer(command, args) as Promise<Reply>);
+    const replies = this.client.pipeline().callBuffer(command, args).exec();
+    return this.guard.bound(
+      replies.then((all) => {
+        const [[error, reply]] = all as [Error | null, Reply][];
+        return error ? Promise.reject(error) : reply;
+      }),
+    );
   }
 }
 

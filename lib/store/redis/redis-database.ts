@@ -1,10 +1,10 @@
-import type { Database, DatabaseContext, Key, Life, Rows } from '../database.js';
+import type { Database, DatabaseContext, Key, Life, Rows, Survey } from '../database.js';
 import type { Entry } from '../record-format.js';
 import { PAGE } from '../store.js';
 import { FirstLayout } from './first-layout.js';
 import { type Argument, entriesOf, Keyspace } from './keyspace.js';
 import type { RedisClient } from './redis-retry-store.js';
-import { BEAT, CLAIM, EVICTION, EXTEND, IDENTIFY, SUMMARIES, SURVEY, WRITE } from './scripts.js';
+import { BEAT, CLAIM, EVICTION, EXTEND, SET_IDENTITY, SUMMARIES, SURVEY, WRITE } from './scripts.js';
 
 const WRITE_KEYS = ['records', 'dead', 'shelf', 'queues'];
 
@@ -29,8 +29,11 @@ export class RedisDatabase implements Database {
     throw new Error(`its maxmemory-policy is ${policy}, under which it would evict records. Set it to noeviction.`);
   }
 
-  async identify(identity?: string): Promise<string | undefined> {
-    if (identity !== undefined) return String(await this.keys.run(IDENTIFY, ['service'], [identity]));
+  async setIdentity(identity: string): Promise<void> {
+    await this.keys.run(SET_IDENTITY, ['service'], [identity]);
+  }
+
+  async identity(): Promise<string | undefined> {
     const known = await this.keys.call<Buffer | null>('get', 'service');
     return known?.toString() ?? (!this.context.member && (await this.firstLayout.exists()) ? '' : undefined);
   }
@@ -61,24 +64,17 @@ export class RedisDatabase implements Database {
     }
   }
 
-  async survey(): Promise<Map<string, number>> {
-    return new Map([...(await this.count())].map(([queue, { firstIn }]) => [queue, firstIn]));
-  }
-
-  async count(): Promise<Map<string, { firstIn: number; waiting: number; held: number }>> {
+  async survey(): Promise<Survey> {
     const queues = await this.keys.names('smembers', 'queues');
-    if (queues.length === 0) return new Map();
     const states = await this.keys.run<[Buffer, number, number][]>(
       SURVEY,
       ['queues', ...queues.flatMap(keysOf)],
       queues,
     );
-    return new Map(
-      states.map(([firstIn, waiting, held], index) => [
-        queues[index],
-        { firstIn: Number(String(firstIn)), waiting: Number(waiting), held: Number(held) },
-      ]),
-    );
+    return {
+      firstIn: new Map(states.map(([firstIn], index) => [queues[index], Number(String(firstIn))])),
+      counts: new Map(states.map(([, waiting, held], index) => [queues[index], { waiting: +waiting, held: +held }])),
+    };
   }
 
   async *list(): AsyncIterable<(Entry & { isHeld: boolean })[]> {

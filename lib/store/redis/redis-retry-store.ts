@@ -6,14 +6,14 @@ import { RedisDatabase } from './redis-database.js';
 
 /** What the store needs of an ioredis `Redis` or `Cluster`. */
 export interface RedisClient {
-  callBuffer(command: string, args: (string | Buffer | number)[]): Promise<unknown>;
+  pipeline(): { callBuffer(command: string, args: (string | Buffer | number)[]): { exec(): Promise<unknown> } };
 }
 
 /** Keeps waiting retries and dead letters in Redis, for any number of servers on either broker. */
 export class RedisRetryStore {
   /** `client` is an ioredis `Redis` or `Cluster`, which stays yours to close. */
   constructor(readonly client: RedisClient) {
-    if (typeof client?.callBuffer !== 'function') {
+    if (typeof client?.pipeline !== 'function') {
       throw new ConfigurationError("RedisRetryStore needs a client of 'ioredis', such as new Redis(url).");
     }
   }

@@ -23,12 +23,9 @@ if type(info) ~= 'string' or info:find('maxmemory:0') then return '' end
 return info:match('maxmemory_policy:(%S+)') or ''`;
 
 /** KEYS: service. ARGV: the identity. */
-export const IDENTIFY = `
-local known = redis.call('get', KEYS[1])
-if known then return known end
+export const SET_IDENTITY = `
 redis.call('del', KEYS[1])
-redis.call('set', KEYS[1], ARGV[1])
-return ARGV[1]`;
+redis.call('set', KEYS[1], ARGV[1])`;
 
 /** KEYS: records, dead, shelf, queues, and then due and held for each queue. ARGV, in fives: see the loop. */
 export const WRITE = `${NOW}

@@ -1,5 +1,6 @@
 import { jest } from '@jest/globals';
 import { checkMqttOptions } from '../../../lib/mqtt/options.js';
+import { Areas } from '../../../lib/mqtt/retained-store/areas.js';
 import { RetainedStore } from '../../../lib/mqtt/retained-store/retained-store.js';
 import { decodeLetter, decodeRetry } from '../../../lib/store/record-format.js';
 import { MemoryMqtt } from '../../../lib/testing/mqtt/memory-mqtt.js';
@@ -87,6 +88,38 @@ describe('the retained store, over time', () => {
     await (end === 'stops' ? old.close() : old.crash());
     await clock.advance(time);
     expect(fresh.taken).toEqual([waiting]);
+  });
+
+  it('takes nothing from a twin that is alive, which would double every retry', async () => {
+    const twins = [await open('svc-0'), await open('svc-0')];
+    await clock.advance(5 * MINUTE);
+    await twins[0].park(dueIn(2 * MINUTE));
+    await clock.advance(2 * HOUR);
+    expect(twins.map(({ taken }) => taken.length)).toEqual([1, 0]);
+  });
+
+  it('stops adopting at maxPendingBytes', async () => {
+    const [gone, adopter] = [await open('gone'), await open('adopter', { limits: { maxPendingBytes: 50_000 } })];
+    await gone.park(...many(3000, () => dueIn(50_000, { body: Buffer.alloc(1000) })));
+    await gone.close();
+    await clock.advance(3000);
+    // It looks at the limit once a page.
+    expect(adopter.waiting()).toBeGreaterThan(30);
+    expect(adopter.waiting()).toBeLessThan(500);
+  });
+
+  it('clears finished records while the broker refuses new ones', async () => {
+    const { scheduler, park, claims } = await open('svc-0');
+    await park(...many(10, () => dueIn(1)));
+    await clock.advance(1);
+    const next = dueIn(HOUR);
+    jest.spyOn(Areas.prototype, 'put').mockRejectedValue(new Error('quota exceeded'));
+    scheduler.park(claims[0], [next]);
+    for (const claim of claims.slice(1)) scheduler.clear(claim);
+    await clock.advance(MINUTE).finally(() => jest.restoreAllMocks());
+    expect(stored()).toEqual([claims[0].record]);
+    await clock.advance(MINUTE);
+    expect(stored()).toEqual([next]);
   });
 
   it('keeps a record with no handler for a replica that has one, and shelves it only after a day', async () => {
@@ -204,6 +237,7 @@ describe('the retained store, over time', () => {
 describe('the topics of waiting records', () => {
   it('are used again, as Mosquitto 2.0.11 keeps memory for each that it has seen', async () => {
     const { park, taken } = await open('svc-0', { clears: true });
+    await clock.advance(2 * MINUTE);
     const topics = new Set<string>();
     broker.onPublish(({ topic }) => topic.includes('/waiting/') && topics.add(topic));
     for (let round = 0; round < 50; round++) {
@@ -215,6 +249,7 @@ describe('the topics of waiting records', () => {
 
   it("are not once an adopter may have read them, so its late clear takes no other record's place", async () => {
     const { park } = await open('svc-0', { clears: true });
+    await clock.advance(2 * MINUTE);
     await park(dueIn(1));
     const [{ topic }] = broker.retained('svc/~outcomes/waiting/#');
     broker.publish({ topic: 'svc/~outcomes/owners/svc-0', payload: Buffer.from('adopter 1'), retain: true });
@@ -225,8 +260,9 @@ describe('the topics of waiting records', () => {
     expect(stored()).toEqual([later]);
   });
 
-  it('cost no record that has moved in since an operator listed another', async () => {
-    const { park } = await open('svc-0', { clears: true });
+  it('are not once an operator has listed them, so a late purge takes no other record either', async () => {
+    const { park, close } = await open('svc-0', { clears: true });
+    await clock.advance(2 * MINUTE);
     await park(dueIn(1));
     const operator = newProcess().newStore();
     await operator.open({ prefix: 'svc', clock, report: () => undefined });
@@ -234,6 +270,7 @@ describe('the topics of waiting records', () => {
     await clock.advance(1);
     const later = dueIn(HOUR);
     await park(later);
+    await close();
     await operator.write({ remove: [listed[0].record] });
     await clock.settle();
     expect(stored()).toEqual([later]);
