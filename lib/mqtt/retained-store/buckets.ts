@@ -23,16 +23,18 @@ export function bucketOf(id: string): string {
 
 /** Reads every bucket once. Ids are evenly spread, so each page tells how many buckets the next can take. */
 export async function* readBuckets(read: ReadPage): AsyncIterable<Page['payloads']> {
-  for (let from = 0, width = FIRST_WIDTH; from < BUCKETS;) {
+  for (let from = 0, width = FIRST_WIDTH, count = AIM.count; from < BUCKETS;) {
     const to = Math.min(from + width, BUCKETS);
     const page = await read(prefixesBetween(from, to));
     if (!isWhole(page, width)) {
+      // A page that is cut costs a long wait, so later ones stay well below what came of it.
+      count = Math.min(count, Math.max(page.payloads.size / 2, 1));
       width >>= 1;
       continue;
     }
     let bytes = 0;
     for (const payload of page.payloads.values()) bytes += payload.length;
-    const growth = Math.min(AIM.count / page.payloads.size, AIM.bytes / bytes, MOST_GROWTH);
+    const growth = Math.min(count / page.payloads.size, AIM.bytes / bytes, MOST_GROWTH);
     width = Math.max(Math.floor(width * growth), 1);
     from = to;
     yield page.payloads;

@@ -123,13 +123,14 @@ export class OwnRecords {
     this.parkAllAgain();
   }
 
-  /** An operator is about to read this area. With an `id`, they are about to remove that record. */
-  told(id: string | undefined): void {
+  /** Someone is about to read this area, or to remove the records with these ids. */
+  told(ids: readonly string[]): void {
     this.slots.mayBeRead();
-    if (id === undefined) return;
-    this.cleared?.add(id);
-    this.slots.release(id);
-    if (this.timetable.isWaiting(id)) this.timetable.remove(id);
+    for (const id of ids) {
+      this.cleared?.add(id);
+      this.slots.release(id);
+      if (this.timetable.isWaiting(id)) this.timetable.remove(id);
+    }
     this.context.member.changed();
   }
 

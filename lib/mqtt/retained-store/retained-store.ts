@@ -19,6 +19,11 @@ import { storeRoot } from './store-topics.js';
 const LEAVING_TIME = 1000;
 const NO_QUEUES = new Map<string, QueueState>();
 
+interface Place {
+  readonly owner: string;
+  readonly slot: string;
+}
+
 /**
  * Keeps records as retained messages, on the broker that the service uses anyway. MQTT has no atomic claim, so each
  * replica owns its records, and adopts those of an owner that has gone. A process's death shows through its will.
@@ -35,7 +40,7 @@ export class RetainedStore implements Store {
   private adoption: Adoption | undefined;
   private offer: Offer | undefined;
   /** Where `list` found each record. */
-  private readonly places = new WeakMap<RetryRecord, { owner: string; slot: string }>();
+  private readonly places = new WeakMap<RetryRecord, Place>();
   private phase: 'new' | 'open' | 'started' | 'closed' = 'new';
 
   constructor(private readonly endpoint: Endpoint) {}
@@ -56,7 +61,7 @@ export class RetainedStore implements Store {
       context.clock,
       {
         posted: (board, name, text) => this.posted(board, name, text),
-        told: (id) => this.own?.told(id),
+        told: (ids) => this.own?.told(ids),
         reconnected: () => this.reconnected(),
       },
     ));
@@ -103,7 +108,7 @@ export class RetainedStore implements Store {
     else {
       this.offer ??= new Offer(this.reach(), this.areas, this.context.clock);
       await Promise.all([this.offer.put(put), ...shelved]);
-      await Promise.all(remove.map((record) => this.revoke(record)));
+      await this.revoke(remove);
     }
     await Promise.all(unshelve.map((id) => this.shelf.remove(id)));
   }
@@ -178,11 +183,16 @@ export class RetainedStore implements Store {
     return this.connection as StoreConnection;
   }
 
-  /** The owner is told first, since it has the record in memory too. */
-  private async revoke(record: RetryRecord): Promise<void> {
-    const { owner, slot } = this.places.get(record) as { owner: string; slot: string };
-    await this.reach().tell(owner, record.id);
-    await this.areas.remove(`waiting/${owner}`, slot);
+  /** Each owner is told too, since it has its records in memory. */
+  private async revoke(records: readonly RetryRecord[]): Promise<void> {
+    const places = records.map((record) => ({ id: record.id, ...(this.places.get(record) as Place) }));
+    for (const owner of new Set(places.map((place) => place.owner))) {
+      await this.reach().tell(
+        owner,
+        places.filter((place) => place.owner === owner).map(({ id }) => id),
+      );
+    }
+    await Promise.all(places.map(({ owner, slot }) => this.areas.remove(`waiting/${owner}`, slot)));
   }
 
   private posted(board: Board, name: string, text: string | undefined): void {

@@ -11,11 +11,14 @@ import { type Page, PageReading } from './page-reader.js';
 const BOARDS = ['service', 'owners', 'notes', 'ended'] as const;
 export type Board = (typeof BOARDS)[number];
 
+/** Many mails could overflow the owner's queue, and a large one the broker's packet limit. */
+const IDS_IN_A_MAIL = 25;
+
 export interface StoreListener {
   /** A text has been written, by anyone; or removed. */
   posted(board: Board, name: string, text: string | undefined): void;
-  /** Someone is about to read this replica's area, or to remove the record with this id. */
-  told(id: string | undefined): void;
+  /** Someone is about to read this replica's area, or to remove the records with these ids. */
+  told(ids: readonly string[]): void;
   /** The connection is back, and what was written before may be gone. */
   reconnected(): void;
 }
@@ -72,8 +75,10 @@ export class StoreConnection {
     await this.publish(`${board}/${name}`, Buffer.from(text), true);
   }
 
-  async tell(owner: string, id = ''): Promise<void> {
-    await this.publish(`mail/${owner}`, Buffer.from(id), false);
+  async tell(owner: string, ids: readonly string[] = []): Promise<void> {
+    const left = [...ids];
+    do await this.publish(`mail/${owner}`, Buffer.from(left.splice(0, IDS_IN_A_MAIL).join(' ')), false);
+    while (left.length > 0);
   }
 
   publish(path: string, payload: Buffer, retain: boolean): Promise<unknown> {
@@ -88,7 +93,8 @@ export class StoreConnection {
       this.reading = new PageReading(this.link, filters, marker, { clock, timeout });
       return this.reading.result.finally(() => (this.reading = undefined));
     });
-    this.turn = page.then(ignore, ignore);
+    // A queue that has overflowed may have dropped a reader's mail too.
+    this.turn = page.then(({ isCut }) => isCut && this.listener.told([]), ignore);
     return page;
   }
 
@@ -117,7 +123,7 @@ export class StoreConnection {
     const { topic, payload, messageId } = packet;
     if (messageId) this.acknowledge(messageId);
     const [place, name] = topic.slice(this.root.length).split('/', 2);
-    if (place === 'mail') return this.listener.told(payload.toString() || undefined);
+    if (place === 'mail') return this.listener.told(payload.toString().match(/\S+/g) ?? []);
     const board = BOARDS.find((each) => each === place);
     if (!board) return this.reading?.receive(packet);
     const text = payload.toString() || undefined;
