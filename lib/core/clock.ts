@@ -145,6 +145,11 @@ export function sleep(clock: Clock, ms: number): Promise<void> {
   return new Promise((resolve) => clock.after(ms, resolve));
 }
 
+/** `Clock.linger` as a promise. */
+export function lingerFor(clock: Clock, ms: number): Promise<void> {
+  return new Promise((resolve) => clock.linger(ms, resolve));
+}
+
 /** Whether `work` was fulfilled within `ms`. Rejects if it does so in that time. */
 export function finishesWithin(clock: Clock, ms: number, work: Promise<unknown>): Promise<boolean> {
   return new Promise((resolve, reject) => {

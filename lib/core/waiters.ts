@@ -8,6 +8,6 @@ export class Waiters {
   }
 
   wake(): void {
-    while (this.waiting.length > 0) this.waiting.pop()?.();
+    if (this.waiting.length > 0) for (const resolve of this.waiting.splice(0)) resolve();
   }
 }

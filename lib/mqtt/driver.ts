@@ -1,4 +1,4 @@
-import { finishesWithin } from '../core/clock.js';
+import { finishesWithin, lingerFor } from '../core/clock.js';
 import type { Driver, DriverHost, RouteState, WaitingRetry } from '../core/driver.js';
 import { formatDuration } from '../core/duration.js';
 import { OutcomesError } from '../core/errors.js';
@@ -183,7 +183,7 @@ export class MqttDriver implements Driver<MqttHandlerSettings, MqttDelivery> {
     while (await inbox.acks.whenEmpty()) {
       const { count } = inbox;
       inbox.acks.flush();
-      await new Promise<void>((resolve) => this.host.clock.linger(QUIET_TIME, resolve));
+      await lingerFor(this.host.clock, QUIET_TIME);
       // A round trip: what the acknowledgements made room for arrives before its answer.
       await subscriptions.leaveAll();
       if (inbox.count === count) return true;

@@ -14,6 +14,7 @@ import { type Runtime, systemRuntime } from '../core/runtime.js';
 import { loadTelemetry, telemetryApi } from '../core/telemetry/api.js';
 import { tracePublish } from '../core/telemetry/publishes.js';
 import type { ModuleSettings, Transport } from '../core/transport.js';
+import { Waiters } from '../core/waiters.js';
 
 export interface PublisherOptions {
   /** How long a publish may wait for a broker that is away before it fails. Default 60 s. */
@@ -45,7 +46,7 @@ export abstract class Publisher<Options extends { headers?: Headers }, Receipt>
   protected readonly reporter: Reporter;
   private queued = 0;
   private queuedBytes = 0;
-  private flushed: (() => void) | undefined;
+  private readonly flushed = new Waiters();
   private closing: Promise<void> | undefined;
 
   protected constructor(
@@ -174,12 +175,12 @@ export abstract class Publisher<Options extends { headers?: Headers }, Receipt>
 
   private dequeue(bytes: number): void {
     this.queuedBytes -= bytes;
-    if (--this.queued === 0) this.flushed?.();
+    if (--this.queued === 0) this.flushed.wake();
   }
 
   private async flushAndDisconnect(): Promise<void> {
     if (this.queued > 0) {
-      await finishesWithin(this.clock, this.limits.shutdownTimeout, new Promise<void>((done) => (this.flushed = done)));
+      await finishesWithin(this.clock, this.limits.shutdownTimeout, this.flushed.wait());
     }
     try {
       await this.disconnect();

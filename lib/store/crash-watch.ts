@@ -1,4 +1,4 @@
-import { Alarm, finishesWithin } from '../core/clock.js';
+import { Alarm, finishesWithin, lingerFor } from '../core/clock.js';
 import { digest } from '../core/digest.js';
 import { OutcomesError } from '../core/errors.js';
 import type { Message, Precaution } from '../core/message.js';
@@ -99,7 +99,7 @@ export class CrashWatch {
   /** Resolves when a note that was begun after this call has been written, or has failed. */
   private note(): Promise<unknown> {
     const write = async (): Promise<void> => {
-      await new Promise<void>((resolve) => this.context.clock.linger(0, resolve));
+      await lingerFor(this.context.clock, 0);
       this.nextNote = undefined;
       await this.store.note([...this.running].map(({ line }) => line).join(' ')).catch(() => undefined);
       this.isStoreSlow = false;

@@ -53,6 +53,8 @@ export class Scheduler {
   private readonly claimer: Claimer;
   private readonly orphans: Orphans;
   private readonly storing = new Map<string, number>();
+  /** The store under the former prefix, which may be open at a close. */
+  private former: Store | undefined;
   private isClosed = false;
 
   constructor(
@@ -102,7 +104,8 @@ export class Scheduler {
     const { formerPrefix } = this.service;
     for (const part of [this.store, this.claimer, this.orphans, this.shelf]) part.start();
     if (formerPrefix === undefined) return;
-    void takeAlong(this.newStore, formerPrefix, this.store, this.context).then(() => this.changed());
+    const newFormer = (): Store => (this.former = this.newStore());
+    void takeAlong(newFormer, formerPrefix, this.store, this.context).then(() => this.changed());
   }
 
   /** Lets a handler's records that are due within `ms` come now. */
@@ -172,8 +175,9 @@ export class Scheduler {
 
   async close(): Promise<void> {
     this.stop();
-    await this.store.close();
+    // Upkeep that the close cuts short has nothing to report.
     this.isClosed = true;
+    await Promise.all([this.store.close(), this.former?.close()]);
     this.context.clock.end();
   }
 

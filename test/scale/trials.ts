@@ -44,6 +44,22 @@ async function watch(member: Member, isOver: (answer: any) => unknown, limit = 6
 
 const allHandled = (fleet: Fleet, count: number) => () => fleet.runs('ack').length >= count && fleet.handled === count;
 
+/** `script` is the service that fills the shelf. */
+async function startOnLargeShelf(stage: Stage, script?: string): Promise<string> {
+  const { fleet } = stage;
+  const first = await fleet.start({ buries: true, script });
+  for (let sent = 20; sent <= 300; sent += 20) {
+    await feed(stage, 20, { ...payloadOf(100), pad: 'x'.repeat(2 * 1024 * 1024) });
+    await watch(first, () => fleet.runs('dead').length >= sent);
+  }
+  await first.end('SIGTERM');
+  const idle = await fleet.start();
+  await sleep(script ? 45_000 : 10_000);
+  const { peakRss, status } = await idle.ask();
+  assert(status === 'up' && peakRss < 220 * MEGABYTE, `${status}, RSS ${megabytes(peakRss)}`);
+  return `RSS up to ${megabytes(peakRss)}`;
+}
+
 export const TRIALS: Trial[] = [
   {
     name: 'a backlog of 20,000 bodies of 5.4 KB',
@@ -80,20 +96,12 @@ export const TRIALS: Trial[] = [
   {
     name: 'an idle start on 300 letters of 2 MiB',
     stores: EVERY_STORE,
-    async run(stage) {
-      const { fleet } = stage;
-      const first = await fleet.start({ buries: true });
-      for (let sent = 20; sent <= 300; sent += 20) {
-        await feed(stage, 20, { ...payloadOf(100), pad: 'x'.repeat(2 * 1024 * 1024) });
-        await watch(first, () => fleet.runs('dead').length >= sent);
-      }
-      await first.end('SIGTERM');
-      const idle = await fleet.start();
-      await sleep(10_000);
-      const { peakRss, status } = await idle.ask();
-      assert(status === 'up' && peakRss < 220 * MEGABYTE, `${status}, RSS ${megabytes(peakRss)}`);
-      return `RSS up to ${megabytes(peakRss)}`;
-    },
+    run: (stage) => startOnLargeShelf(stage),
+  },
+  {
+    name: 'the first start on 300 such letters of release 0.1',
+    stores: ['retained', 'redis'],
+    run: (stage) => startOnLargeShelf(stage, firstRelease()),
   },
   {
     name: '1,000,000 waiting retries',

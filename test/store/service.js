@@ -9,12 +9,15 @@ import { retryStoreAt } from '../support/retry-store.js';
 
 const job = JSON.parse(process.argv[2]);
 const journal = openSync(job.journal, 'a');
+// Sampled, since the peak that the system reports starts at the parent's.
+let peakRss = 0;
+setInterval(() => (peakRss = Math.max(peakRss, process.memoryUsage.rss())), 20);
 process.on('disconnect', () => process.exit(1));
 process.on('message', (order) => {
   Object.assign(job, order);
   if (order.collects) globalThis.gc();
   const { heapUsed } = process.memoryUsage();
-  process.send({ ...server.health().handlers.jobs, heapUsed, peakRss: process.resourceUsage().maxRSS * 1024, codes });
+  process.send({ ...server.health().handlers.jobs, heapUsed, peakRss, codes });
 });
 
 /** Each run is one synchronous write, which SIGKILL cannot lose. */

@@ -1,6 +1,7 @@
 import { isObservable, Observable } from 'rxjs';
 import { isOutcome } from '../outcome.js';
 import type { Verdict } from '../policy.js';
+import { Waiters } from '../waiters.js';
 import {
   ACKED,
   handlerMistakeIn,
@@ -47,7 +48,7 @@ export class Result {
   private readonly cuts: number[] = [];
   private isOver = false;
   private unfinishedCalls = 0;
-  private waiters: (() => void)[] | undefined = undefined;
+  private waiters: Waiters | undefined = undefined;
 
   constructor(private readonly signal: Interruptible) {}
 
@@ -167,11 +168,11 @@ export class Result {
   }
 
   private callsFinished(): Promise<void> {
-    return new Promise((resolve) => (this.waiters ??= []).push(resolve));
+    return (this.waiters ??= new Waiters()).wait();
   }
 
   private callFinished(): void {
-    if (--this.unfinishedCalls === 0) this.waiters?.splice(0).forEach((resolve) => resolve());
+    if (--this.unfinishedCalls === 0) this.waiters?.wake();
   }
 
   /** A handler that returns an Observable has finished when that has, and its last outcome counts. */

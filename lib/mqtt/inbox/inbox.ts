@@ -11,7 +11,7 @@ import { Acknowledger } from './acknowledger.js';
 import { type BackPressure, weightOf } from './back-pressure.js';
 import { Copies } from './copies.js';
 import { Receipt } from './receipt.js';
-import { Strays } from './strays.js';
+import { NoHandlerRoute } from './no-handler-route.js';
 
 export interface InboxContext {
   readonly host: DriverHost<MqttDelivery>;
@@ -31,14 +31,14 @@ export class Inbox {
   count = 0;
   readonly acks: Acknowledger;
   private readonly copies: Copies;
-  private readonly strays: Strays;
+  private readonly noHandler: NoHandlerRoute;
   /** What came before the app had bootstrapped, when not every handler was known. */
   private early: { packet: InboundPacket; receipt: Receipt | undefined; receivedAt: number }[] | undefined = [];
   private isStopped = false;
 
   constructor(private readonly context: InboxContext) {
     const { host, connection, router, scheduler, settler, window } = context;
-    scheduler.serve((this.strays = new Strays(router, scheduler, host.clock)));
+    scheduler.serve((this.noHandler = new NoHandlerRoute(router, scheduler, host.clock)));
     this.acks = new Acknowledger(host.clock, window, (message) => settler.storeSoItCanBeAcked(message));
     this.copies = new Copies(host, connection, (claim) => this.run(claim));
   }
@@ -104,7 +104,7 @@ export class Inbox {
     } else if (!isStoreTraffic(packet)) {
       const origin = { id: undefined, firstReceivedAt: receivedAt, expiresAt: expiryOf(packet, receivedAt) };
       const routes = router.routesOf(packet);
-      if (routes.length === 0) this.strays.deliver(this.messageOf(this.strays, packet, receipt, origin));
+      if (routes.length === 0) this.noHandler.deliver(this.messageOf(this.noHandler, packet, receipt, origin));
       for (const route of routes) {
         if (!packet.retain || router.wantsReplay(route, packet))
           route.deliver(this.messageOf(route, packet, receipt, origin));
@@ -126,7 +126,7 @@ export class Inbox {
 
   private run(claim: Claim): void {
     const { host, router, settler } = this.context;
-    const route = router.named(claim.record.handler) ?? this.strays;
+    const route = router.named(claim.record.handler) ?? this.noHandler;
     route.deliver(MqttMessage.ofClaim(settler, route, claim, host.clock));
   }
 }

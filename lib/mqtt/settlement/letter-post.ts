@@ -1,3 +1,4 @@
+import { lingerFor } from '../../core/clock.js';
 import { DEAD_LETTER_HEADERS, deadLetterHeaders } from '../../core/dead-letter.js';
 import type { DriverHost } from '../../core/driver.js';
 import { describeError, OutcomesError } from '../../core/errors.js';
@@ -61,7 +62,7 @@ export class LetterPost {
         return (await publishLetter(link, letter, topic)) === Reason.noSubscriber ? 'it has no subscriber' : undefined;
       } catch (error) {
         if ((error as LinkError).refused || cutOffs === MAX_CUT_OFFS) return describeError(error);
-        await new Promise<void>((resolve) => this.host.clock.linger(0, resolve));
+        await lingerFor(this.host.clock, 0);
       }
     }
   }

@@ -247,3 +247,16 @@ onMosquitto(
   },
   { persistence: true },
 );
+
+onMosquitto(
+  'a group that may not read under its client id starts in silence, and leaves no connection behind',
+  async (scene, broker) => {
+    const service = await scene.service({ t: ack }, { group: 'g' });
+    const count = (event: RegExp) => broker.log().match(event)?.length ?? 0;
+    await until(() => count(/connected .* as svc-store/g) === 2);
+    await service.close();
+    await until(() => count(/Client svc-store\S+ (disconnected|closed)/g) === 2);
+    expect(service.errors).toEqual([]);
+  },
+  { protocolVersion: 4, acl: ['topic readwrite t', 'topic readwrite nestjs-outcomes/g/#'] },
+);

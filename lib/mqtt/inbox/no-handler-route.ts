@@ -10,7 +10,7 @@ import type { Router } from '../subscriptions/router.js';
  * Stands in for handlers that the session still has a subscription for, and this process has not.
  * Their messages wait in the store for a late handler, and then go to the shelf, from where they can be replayed.
  */
-export class Strays implements MqttRoute {
+export class NoHandlerRoute implements MqttRoute {
   readonly name = NO_HANDLER;
   readonly pattern = '#';
   // With a group, since any replica may take them.
