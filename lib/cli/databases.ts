@@ -5,6 +5,8 @@ import { PostgresRetryStore } from '../store/postgres/postgres-retry-store.js';
 import { RedisRetryStore } from '../store/redis/redis-retry-store.js';
 import { type Flags, UsageError } from './invocation.js';
 
+const SCHEMES = { redis: /^rediss?:\/\//, postgres: /^postgres(ql)?:\/\// };
+
 export interface Connected {
   readonly retryStore: SharedRetryStore;
   disconnect(): unknown;
@@ -12,10 +14,11 @@ export interface Connected {
 
 /** Undefined where the flags name no database. */
 export async function connectDatabase(flags: Flags, env: NodeJS.ProcessEnv): Promise<Connected | undefined> {
-  const urlOf = (flag: 'redis' | 'postgres', variable: string): string => {
+  const urlOf = (flag: keyof typeof SCHEMES, variable: string): string => {
     const url = flags[flag] === 'env' ? env[variable] : flags[flag];
-    if (url) return url;
-    throw new UsageError(`Give --${flag} a URL, or set ${variable}.`);
+    // A client would take other text for a path or a host, and quote it with its password.
+    if (url && SCHEMES[flag].test(url)) return url;
+    throw new UsageError(`Give --${flag} a URL that begins ${flag}://, or 'env' with such a URL in ${variable}.`);
   };
   if (flags.redis !== undefined && flags.postgres !== undefined)
     throw new UsageError('Give --redis or --postgres, not both.');
@@ -41,13 +44,16 @@ async function connectRedis(url: string, keyPrefix = ''): Promise<Connected> {
   return { retryStore: new RedisRetryStore(cluster), disconnect: () => cluster.disconnect() };
 }
 
-async function connected<Client extends Pick<Redis, 'connect'> & NodeJS.EventEmitter>(client: Client): Promise<Client> {
+async function connected<Client extends Pick<Redis, 'connect' | 'disconnect'> & NodeJS.EventEmitter>(
+  client: Client,
+): Promise<Client> {
   let cause: unknown;
-  client.on('error', (error) => (cause = error));
-  await client.connect().catch((error: unknown) => {
-    throw new OutcomesError('CONNECTION_FAILED', `Cannot connect to Redis: ${describeError(cause ?? error)}`);
-  });
-  return client;
+  client.on('error', (error) => (cause ??= error));
+  await client.connect().catch((error: unknown) => (cause ??= error));
+  // A database number that is refused is only emitted, and the client goes on in database 0.
+  if (cause === undefined) return client;
+  client.disconnect();
+  throw new OutcomesError('CONNECTION_FAILED', `Cannot connect to Redis: ${describeError(cause)}`);
 }
 
 async function connectPostgres(connectionString: string, table: string | undefined): Promise<Connected> {

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { describeError, OutcomesError } from '../core/errors.js';
+import { OutcomesError } from '../core/errors.js';
 import { StoreOperations as MqttOperations } from '../mqtt/operations/store-operations.js';
 import { StoreOperations as PubSubOperations } from '../pubsub/store-operations.js';
 import type { Operations } from '../store/operations.js';
@@ -44,8 +44,10 @@ async function open(flags: Flags, env: NodeJS.ProcessEnv, { retryStore, onWarnin
   } catch (error) {
     if (!isNotFound(error) || !retryStore || !service || storePrefix) throw error;
     return PubSubOperations.open({ subscription: service, retryStore, onWarning }).catch((other: unknown) => {
-      const hint = 'On Pub/Sub it is the subscription, by its short name unless it is in another project.';
-      throw isNotFound(other) ? new OutcomesError('NOT_FOUND', `${describeError(error)} ${hint}`) : other;
+      const text =
+        `No service named '${service}' has used this store. On MQTT the name is the group, or else the client id. ` +
+        `On Pub/Sub it is the subscription, by its short name unless it is in another project.`;
+      throw isNotFound(other) ? new OutcomesError('NOT_FOUND', text) : other;
     });
   }
 }

@@ -21,7 +21,7 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     ]);
     terminal.result(waiting, () =>
       rows.length === 0
-        ? [`No retry is waiting under '${store.prefix}'.`]
+        ? [`No retry${ofHandler(handler)} is waiting under '${store.prefix}'.`]
         : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DUE', 'OWNER'], rows),
     );
   },
@@ -45,7 +45,9 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     const rows = letters.map((dead) => [dead.id, dead.handler, dead.topic, dead.attempts, dead.deadAt, dead.reason]);
     terminal.result(letters, () =>
       rows.length === 0
-        ? [`The shelf under '${store.prefix}' is empty.`]
+        ? [
+            `The shelf under '${store.prefix}' ${handler === undefined ? 'is empty' : `has no letter${ofHandler(handler)}`}.`,
+          ]
         : table(['ID', 'HANDLER', 'TOPIC', 'ATTEMPTS', 'DEAD', 'REASON'], rows),
     );
   },
@@ -84,6 +86,10 @@ const ACTIONS: Record<Exclude<Command, 'help'>, Action> = {
     terminal.result({ drained }, () => [`Handed ${drained} to the service, and ended the session.`]);
   },
 };
+
+function ofHandler(handler: string | undefined): string {
+  return handler === undefined ? '' : ` of the handler '${handler}'`;
+}
 
 async function purge(
   [one, many]: [string, string],

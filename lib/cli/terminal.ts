@@ -7,8 +7,6 @@ const PROGRESS_INTERVAL = 1000;
 
 /** Everything is printed through here, so that no message's text can act on the terminal. */
 export class Terminal {
-  private progressAt = Date.now();
-
   constructor(private readonly isJson: boolean) {}
 
   /** `forPeople` is used without --json. */
@@ -30,9 +28,10 @@ export class Terminal {
 
   /** Shows up only in work that takes a while. */
   progress(verb: string): (count: number) => void {
+    let progressAt = Date.now();
     return (count) => {
-      if (Date.now() - this.progressAt < PROGRESS_INTERVAL) return;
-      this.progressAt = Date.now();
+      if (Date.now() - progressAt < PROGRESS_INTERVAL) return;
+      progressAt = Date.now();
       this.note(`${verb} ${count} so far`);
     };
   }

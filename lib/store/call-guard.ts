@@ -14,13 +14,14 @@ export class CallGuard {
     private readonly clock: Clock,
   ) {}
 
-  /** A client's own errors carry the call's arguments, and so payloads. */
-  async bound<Reply>(call: Promise<Reply>): Promise<Reply> {
+  /** A client's own errors carry the call's arguments, and so payloads. `late` gets a reply that comes after all. */
+  async bound<Reply>(call: Promise<Reply>, late?: (reply: Reply) => unknown): Promise<Reply> {
     const answer = call
       .catch((error: unknown) => Promise.reject(new Error(describeError(error))))
       .finally(() => (this.isSilent = false));
     if (await finishesWithin(this.clock, CALL_TIMEOUT, answer)) return answer;
     this.isSilent = true;
+    answer.then(late).catch(() => undefined);
     throw this.silence();
   }
 
@@ -30,6 +31,8 @@ export class CallGuard {
   }
 
   private silence(): Error {
-    return new Error(`${this.server} did not answer in ${formatDuration(CALL_TIMEOUT)}`);
+    return new Error(
+      `${this.server} did not answer in ${formatDuration(CALL_TIMEOUT)}: check its address, and that it is up`,
+    );
   }
 }

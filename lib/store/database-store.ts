@@ -22,6 +22,7 @@ import {
   inPages,
   type ListedRecord,
   type QueueState,
+  SLOW,
   type Store,
   type StoreContext,
 } from './store.js';
@@ -53,6 +54,7 @@ export class DatabaseStore implements Store {
   private readonly failures = new Map<string, string>();
   private readonly rounds = new Set<Promise<void>>();
   private failedAt = -Infinity;
+  private surveyedAt = 0;
   private unreadableAt = -Infinity;
   private phase: 'new' | 'open' | 'closed' = 'new';
 
@@ -94,7 +96,7 @@ export class DatabaseStore implements Store {
 
   start(): void {
     const { database } = this;
-    if (database.migrate) void this.repeat('take in older records', this.timing.poll, async () => database.migrate?.());
+    if (database.migrate) void this.repeat('be read', this.timing.poll, async () => database.migrate?.());
   }
 
   queues(): ReadonlyMap<string, QueueState> {
@@ -190,7 +192,9 @@ export class DatabaseStore implements Store {
   problem(): string | undefined {
     const [failure] = this.failures.values();
     if (failure !== undefined || this.phase !== 'open') return failure;
-    const isRecent = this.context.clock.elapsed() - this.unreadableAt < 2 * this.timing.lease;
+    const now = this.context.clock.elapsed();
+    if (now - this.surveyedAt > SLOW) return `The retry store has had no answer from ${this.name} for some seconds.`;
+    const isRecent = now - this.unreadableAt < 2 * this.timing.lease;
     return isRecent ? 'The retry store has overdue records that this release cannot read.' : undefined;
   }
 
@@ -210,7 +214,7 @@ export class DatabaseStore implements Store {
 
   private async survey(): Promise<void> {
     const { firstIn, counts } = await this.database.survey();
-    const now = this.context.clock.elapsed();
+    const now = (this.surveyedAt = this.context.clock.elapsed());
     for (const [queue, dueIn] of firstIn) this.views.dueBy(queue, now + dueIn);
     if (counts) this.views.counted(counts);
     this.context.member?.changed();

@@ -54,7 +54,7 @@ export interface Database {
   setIdentity(identity: string): Promise<void>;
   /** All or nothing. */
   write(rows: Rows): Promise<void>;
-  /** Takes at most a page, and says when the first of the others is due or free again. */
+  /** Takes at most a page, and says when the next is due or free. What comes after a timeout is given back. */
   claim(queue: string, within: number, count: number, lease: number): Promise<{ entries: Entry[]; nextIn: number }>;
   /** Renews leases. With 0 it ends them. */
   extend(keys: readonly Key[], lease: number): Promise<void>;

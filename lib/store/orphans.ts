@@ -13,6 +13,7 @@ const SHELVE_AFTER = 24 * 3_600_000;
 const SHELVE_AFTER_START = 3_600_000;
 /** Going through records that nobody takes may use one part in this many of the time. */
 const PASS_SHARE = 20;
+const PASS_GAP = 1000;
 
 export interface Routing {
   serves(queue: string): boolean;
@@ -90,6 +91,7 @@ export class Orphans {
   private async pass(queue: string, beganAt: number): Promise<void> {
     const { clock, report } = this.context;
     const left = new Set<string>();
+    let hasFailed = false;
     this.passes.set(queue, Infinity);
     try {
       while (this.startedAt !== Infinity && !this.routing.serves(queue)) {
@@ -98,10 +100,13 @@ export class Orphans {
         for (const { handler } of await this.resolve(records)) left.add(handler);
       }
     } catch (cause) {
+      hasFailed = true;
       const text = `Retries that have no handler could not be rerouted yet: ${describeError(cause)}`;
       report(new OutcomesError('STORE_FAILED', text, { cause }));
     }
-    const nextAt = clock.elapsed() + Math.max(HANDLER_GRACE, PASS_SHARE * (clock.elapsed() - beganAt));
+    const rest =
+      left.size > 0 || hasFailed ? Math.max(HANDLER_GRACE, PASS_SHARE * (clock.elapsed() - beganAt)) : PASS_GAP;
+    const nextAt = clock.elapsed() + rest;
     this.passes.set(queue, nextAt);
     for (const handler of left) this.stranded.set(handler, nextAt + HANDLER_GRACE);
     this.review();

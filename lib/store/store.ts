@@ -6,6 +6,9 @@ import type { LetterSummary, RetryRecord, ShelvedLetter } from './record.js';
 /** The most that one call reads or writes, unless a single record is larger. */
 export const PAGE = { count: 500, bytes: 4 * 1024 * 1024 };
 
+/** A store that is this far behind shows in health. */
+export const SLOW = 5000;
+
 export interface QueueState {
   readonly waiting: number;
   /** Those that some process has claimed. */

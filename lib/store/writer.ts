@@ -5,11 +5,10 @@ import { describeError, OutcomesError } from '../core/errors.js';
 import { retryDelay } from '../core/retry-delay.js';
 import { Waiters } from '../core/waiters.js';
 import { sizeOf } from './record.js';
-import { type Changes, PAGE, type Store, type StoreContext } from './store.js';
+import { type Changes, PAGE, SLOW, type Store, type StoreContext } from './store.js';
 
 /** One batch can be sent while the answer to another is awaited. */
 const BATCHES_AT_ONCE = 2;
-const SLOW = 5000;
 /** About what a write and the message behind it take beside the record. */
 const WRITE_OVERHEAD = 1200;
 const KINDS = ['put', 'hold', 'shelve', 'remove', 'unshelve'] as const;

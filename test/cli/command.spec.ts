@@ -67,7 +67,7 @@ describe('the command on MQTT', () => {
     expect(code).toBe(0);
     expect(JSON.parse(out)).toMatchObject([{ handler: t.address, reason: 'no stock', attempts: 5, bytes: 4 }]);
     expect((await run('dead list --handler other')).out).toBe(
-      `The shelf under 'nestjs-outcomes/${t.address}' is empty.\n`,
+      `The shelf under 'nestjs-outcomes/${t.address}' has no letter of the handler 'other'.\n`,
     );
 
     expect((await run('dead replay --all')).out).toBe('Replayed 1.\n');
@@ -181,9 +181,12 @@ describe('the command on MQTT', () => {
       'dead purge',
       'dead list --service svc',
       `dead list --service svc --url ${closed}`,
+      `dead list --service svc --redis ${closed}`,
+      `dead list --service svc --postgres ${closed}`,
     ];
     const results = await Promise.all(lines.map((line) => command(line.split(' '))));
-    expect(results.map(({ code }) => code)).toEqual([0, 2, 2, 2, 1]);
+    expect(results.map(({ code }) => code)).toEqual([0, 2, 2, 2, 1, 2, 2]);
+    expect(results.map(({ err }) => err).join()).not.toContain('hunter2');
     expect(results[0].out).toContain('dead replay ID|--all');
     expect(results[4].err).toMatch(/^Cannot connect to the MQTT broker at mqtt:\/\/127(?!.*hunter2)/);
   }, 60_000);
@@ -231,7 +234,16 @@ for (const name of INSTALLED_DATABASES) {
       expect((await run(`dead replay --all --subscription ${t.address}`)).code).toBe(0);
       expect(await t.outcomes(3)).toEqual(['retry', 'deadLetter', 'ack']);
       expect(t.calls.map(({ delivery }) => [delivery.id, delivery.attempt])).toEqual([1, 2, 1].map((n) => [id, n]));
-      expect((await run('dead list --service typo')).code).toBe(3);
+      expect(await run('dead list --service typo')).toMatchObject({
+        code: 3,
+        err: expect.stringContaining("named 'typo'"),
+      });
+      const elsewhere =
+        name === 'redis' ? ['--redis', `${database.url}/99`] : ['--postgres', database.url, '--table', 'nope'];
+      expect(await command(['dead', 'list', '--service', t.address, ...elsewhere])).toMatchObject({
+        code: 1,
+        err: expect.stringMatching(/DB index is out of range|no table 'nope'/),
+      });
     } finally {
       await t.app.close();
       await (name === 'redis' ? retryStore.client.quit() : endPool(retryStore.pool));

@@ -109,7 +109,7 @@ export const TRIALS: Trial[] = [
     broker: LONG_QUEUE,
     async run(stage) {
       const { fleet } = stage;
-      const job = { dueAt: Date.now() + 180_000, options: { group: 'workers' } };
+      const job = { dueAt: Date.now() + 150_000, options: { group: 'workers' } };
       /** The heap of a replica that has parked up to `count`, and the start-up time of its successor. */
       const fill = async (member: Member, count: number, sent: number) => {
         await feedMqtt(stage.broker.port, ['jobs'], payloadOf(100), 1, count - sent, Infinity, sent);
@@ -123,13 +123,13 @@ export const TRIALS: Trial[] = [
         await watch(next, ({ waiting }) => waiting === count);
         const { heapUsed: idleHeap } = await next.ask({ collects: true });
         const text = `heap ${megabytes(heapUsed)}, ${megabytes(idleHeap)} after a start of ${startUp} ms`;
-        return { next, heapUsed, idleHeap, text };
+        return { next, heapUsed, idleHeap, startUp, text };
       };
       const few = await fill(await fleet.start(job), 10_000, 0);
       const all = await fill(few.next, 1_000_000, 10_000);
       await all.next.end('SIGKILL');
       assert(
-        all.heapUsed < few.heapUsed + 3 * MEGABYTE && all.idleHeap < few.idleHeap + MEGABYTE,
+        all.heapUsed < few.heapUsed + 3 * MEGABYTE && all.idleHeap < few.idleHeap + MEGABYTE && all.startUp < few.startUp + 500,
         `${few.text}; ${all.text}`,
       );
       const others = await Promise.all(

@@ -10,7 +10,7 @@ import { endPool, findPostgres, startPostgres } from '../support/postgres.js';
 import { findRedis, startRedis, startRedisCluster } from '../support/redis.js';
 import { sleep, until } from '../support/wait.js';
 import { DATABASES, QUICK, type StoreServer } from './servers.js';
-import { closeReplicas, idsOf, letter, many, record, replica } from './support.js';
+import { closeReplicas, fastClock, idsOf, letter, many, record, replica } from './support.js';
 
 const due = (overrides = {}) => record({ dueAt: Date.now(), ...overrides });
 const open = (store: RedisRetryStore | PostgresRetryStore, options = {}) =>
@@ -116,6 +116,16 @@ for (const [name, isAvailable, start] of DATABASES) {
     expect(problems()).toEqual([]);
   });
 
+  it('gives back what a claim brings after it has timed out', async () => {
+    const { client, store } = await connect();
+    const [clock, timing] = [fastClock(10), { lease: 600_000, poll: 1000, silence: 6000 }];
+    const { park, taken, errors } = await replica(() => store[NEW_STORE](timing), { prefix: 'svc', clock });
+    await park(record({ dueAt: clock.now() + 3000 }));
+    await client.call('client', 'pause', 2000);
+    await until(() => taken.length === 1);
+    expect(errors.map(({ message }) => message)).toContainEqual(expect.stringContaining('retries that are due'));
+  });
+
   it('fails start-up where it would evict records', async () => {
     const { store } = await connect('--maxmemory', '100mb', '--maxmemory-policy', 'allkeys-lru');
     await expect(open(store)).rejects.toThrow(/maxmemory-policy is allkeys-lru.*noeviction/);
@@ -125,7 +135,7 @@ for (const [name, isAvailable, start] of DATABASES) {
     const { server, store } = await connect();
     const { park, problems, errors, taken } = await open(store);
     await server.redis.stop();
-    expect(await until(() => problems()[0], 20_000)).toMatch(/Redis did not answer/);
+    expect(await until(() => problems()[0], 8000)).toMatch(/no answer from Redis|cannot connect to Redis/);
     server.redis = await startRedis(server.redis.port);
     await park(due());
     await until(

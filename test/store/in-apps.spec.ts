@@ -78,12 +78,14 @@ describe.each([
     const own = kind === 'pubsub' ? { createWithTopic: 'other', maxLease: '1s' } : {};
     await serverOf(app, kind).subscribe('other', retryOnce('2s'), { ...own, name: 'old' });
     await app[kind].publish('other', 1);
+    await app.advance('1s');
+    await app[kind].publish('other', 2);
     await app.restart();
     await serverOf(app, kind).subscribe('other', () => undefined, { ...own, name: 'new' });
     await app.advance('59s');
     expect(app.deliveries('new')).toEqual([]);
     await app.advance('6s');
-    expect(app.deliveries('new')).toMatchObject([{ payload: 1, attempt: 2 }]);
+    expect(app.deliveries('new')).toMatchObject([1, 2].map((payload) => ({ payload, attempt: 2 })));
   });
 
   it('a message that is running at crash after crash ends as a dead letter, and its neighbour runs alone', async () => {

@@ -93,6 +93,9 @@ export class Settler implements MessageOwner {
 
   /** For when the store has had its last chance: the service keeps what it can of the delays that were not stored. */
   giveUpParking(): void {
+    if (this.parking.size === 0) return;
+    const text = `the retry store did not confirm ${this.parking.size} retries before the close, so they go back to Pub/Sub.`;
+    this.context.report('SHUTDOWN_INCOMPLETE', text);
     for (const lease of this.parking) this.handOver(lease);
   }
 

@@ -18,7 +18,6 @@ export class PostgresDatabase implements Database {
   private readonly sql: Statements;
   /** The prefix, with no space in it. */
   private readonly service: string;
-  private hasTable = false;
 
   constructor(
     private readonly pool: PostgresPool,
@@ -34,15 +33,14 @@ export class PostgresDatabase implements Database {
   async prepare(): Promise<void> {
     const { table, createTable } = this.settings;
     const quoted = table.replace(/\w+/g, '"$&"');
-    this.hasTable = (await this.query('SELECT 1 WHERE to_regclass($1) IS NOT NULL', quoted)).length > 0;
-    if (this.hasTable || !this.context.member) return;
+    if ((await this.query('SELECT 1 WHERE to_regclass($1) IS NOT NULL', quoted)).length > 0) return;
+    if (!this.context.member) throw new Error(`it has no table '${table}'. Check the database and the table's name.`);
     if (!createTable) throw new Error(`it has no table '${table}'. Create it as the docs show, or allow createTable.`);
     await this.query(this.sql.create);
-    this.hasTable = true;
   }
 
   async identity(): Promise<string | undefined> {
-    const rows = this.hasTable ? await this.query<{ summary: Buffer }>(this.sql.read, [this.keyOf('service')]) : [];
+    const rows = await this.query<{ summary: Buffer }>(this.sql.read, [this.keyOf('service')]);
     return rows.at(0)?.summary.toString();
   }
 
@@ -81,7 +79,14 @@ export class PostgresDatabase implements Database {
 
   async claim(queue: string, within: number, count: number, lease: number): ReturnType<Database['claim']> {
     type Found = { key: string | null; record: Buffer | null; due_in: number };
-    const rows = await this.query<Found>(this.sql.claim, this.service, queue, within, count, PAGE.bytes, lease);
+    const giveBack = (rows: Found[]): Promise<unknown> =>
+      this.query(
+        this.sql.extend,
+        rows.map(({ key }) => key),
+        0,
+      );
+    const claimed = this.send<Found>(this.sql.claim, [this.service, queue, within, count, PAGE.bytes, lease]);
+    const rows = await this.context.guard.bound(claimed, giveBack);
     const times = new Map(rows.filter(({ record }) => !record).map(({ key, due_in }) => [key, Number(due_in)]));
     const entries = rows
       .filter(({ record }) => record)
@@ -166,10 +171,14 @@ export class PostgresDatabase implements Database {
     return count;
   }
 
+  private query<Row>(text: string, ...values: unknown[]): Promise<Row[]> {
+    return this.context.guard.bound(this.send<Row>(text, values));
+  }
+
   /** At its `query_timeout` the pool discards the connection, which may be one that will never answer. */
-  private async query<Row>(text: string, ...values: unknown[]): Promise<Row[]> {
+  private async send<Row>(text: string, values: unknown[]): Promise<Row[]> {
     const query = { text, values, query_timeout: CALL_TIMEOUT };
-    return (await this.context.guard.bound(this.pool.query(query))).rows as Row[];
+    return (await this.pool.query(query)).rows as Row[];
   }
 }
 

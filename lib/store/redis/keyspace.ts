@@ -18,8 +18,13 @@ export class Keyspace {
     return this.send(command, [this.nameOf(key), ...args]);
   }
 
-  run<Reply>(script: string, keys: readonly string[], args: readonly Argument[] = []): Promise<Reply> {
-    return this.send('eval', [script, keys.length, ...keys.map((key) => this.nameOf(key)), ...args]);
+  run<Reply>(
+    script: string,
+    keys: readonly string[],
+    args: readonly Argument[] = [],
+    late?: (reply: Reply) => unknown,
+  ): Promise<Reply> {
+    return this.send('eval', [script, keys.length, ...keys.map((key) => this.nameOf(key)), ...args], late);
   }
 
   async names(command: 'hkeys' | 'smembers', key: string): Promise<string[]> {
@@ -48,13 +53,15 @@ export class Keyspace {
   }
 
   /** In a pipeline of its own, since `callBuffer` on a client of ioredis 5 with `enableAutoPipelining` ends the process. */
-  private send<Reply>(command: string, args: Argument[]): Promise<Reply> {
+  private send<Reply>(command: string, args: Argument[], late?: (reply: Reply) => unknown): Promise<Reply> {
     const replies = this.client.pipeline().callBuffer(command, args).exec();
     return this.guard.bound(
       replies.then((all) => {
         const [[error, reply]] = all as [Error | null, Reply][];
+        if (error?.name === 'MaxRetriesPerRequestError') throw new Error('the client cannot connect to Redis');
         return error ? Promise.reject(error) : reply;
       }),
+      late,
     );
   }
 }

@@ -53,7 +53,12 @@ export class RedisDatabase implements Database {
 
   async claim(queue: string, within: number, count: number, lease: number): ReturnType<Database['claim']> {
     const args = [within, count, PAGE.bytes, lease];
-    const [nextIn, ...fields] = await this.keys.run<Buffer[]>(CLAIM, ['records', ...keysOf(queue)], args);
+    const giveBack = ([, ...fields]: Buffer[]): Promise<void> =>
+      this.extend(
+        entriesOf(fields).map(({ id }) => ({ id, queue })),
+        0,
+      );
+    const [nextIn, ...fields] = await this.keys.run<Buffer[]>(CLAIM, ['records', ...keysOf(queue)], args, giveBack);
     return { entries: entriesOf(fields), nextIn: Number(String(nextIn)) };
   }
 
