@@ -7,8 +7,11 @@ import { Waiters } from '../core/waiters.js';
 import { sizeOf } from './record.js';
 import { type Changes, PAGE, SLOW, type Store, type StoreContext } from './store.js';
 
-/** One batch can be sent while the answer to another is awaited. */
-const BATCHES_AT_ONCE = 2;
+/**
+ * A database gets one batch while it answers another, as each takes a connection of a pool. A broker gets many small ones:
+ * under Nagle's algorithm it holds its confirmations back for 40 ms whenever we stop sending.
+ */
+const AT_ONCE = { batchesIfShared: 2, writes: 2 * PAGE.count };
 /** About what a write and the message behind it take beside the record. */
 const WRITE_OVERHEAD = 1200;
 const KINDS = ['put', 'hold', 'shelve', 'remove', 'unshelve'] as const;
@@ -112,9 +115,16 @@ export class Writer {
   private sendAll(): void {
     for (const lane of Object.values(this.lanes)) {
       if (!this.isLastTry && lane.notBefore > this.context.clock.elapsed()) this.alarm.ringBy(lane.notBefore);
-      else while (lane.sent.size < BATCHES_AT_ONCE && !lane.line.isEmpty()) void this.send(lane, takeBatch(lane.line));
+      else while (this.hasRoom(lane) && !lane.line.isEmpty()) void this.send(lane, takeBatch(lane.line));
       if (lane.sent.size === 0 && lane.line.isEmpty()) lane.failure = undefined;
     }
+  }
+
+  private hasRoom({ sent }: Lane): boolean {
+    if (this.store.isShared) return sent.size < AT_ONCE.batchesIfShared;
+    let writes = 0;
+    for (const batch of sent) writes += batch.length;
+    return writes < AT_ONCE.writes;
   }
 
   private async send(lane: Lane, batch: Write[]): Promise<void> {
@@ -130,7 +140,8 @@ export class Writer {
       const [{ handler, purpose }] = batch;
       const { clock, report } = this.context;
       lane.failure = `the retry store could not ${purpose}: ${describeError(cause)}`;
-      lane.notBefore = clock.elapsed() + retryDelay(clock, lane.failures++);
+      // Batches that fail together count once.
+      if (lane.notBefore <= clock.elapsed()) lane.notBefore = clock.elapsed() + retryDelay(clock, lane.failures++);
       report(new OutcomesError('STORE_FAILED', lane.failure, { handler, cause }));
     }
     lane.sent.delete(batch);
