@@ -1,7 +1,7 @@
 export type { Codec, CodecName, CodecOption, DecodeContext } from './core/codec.js';
 export { DEAD_LETTER_HEADERS } from './core/dead-letter.js';
 export { Delivery, type Headers, RETRY_COUNT_HEADER } from './core/delivery.js';
-export type { ConnectionStatus, WaitingRetry } from './core/driver.js';
+export type { ConnectionStatus } from './core/driver.js';
 export type { Duration } from './core/duration.js';
 export type { ErrorCode } from './core/error-codes.js';
 export {

@@ -16,10 +16,6 @@ export class Schedule<Item extends { readonly dueAt: number }> {
     this.alarm = new Alarm(clock, () => this.fire());
   }
 
-  get size(): number {
-    return this.heap.length;
-  }
-
   add(item: Item): void {
     this.heap.push(item);
     this.alarm.ringBy(item.dueAt);

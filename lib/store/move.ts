@@ -18,7 +18,7 @@ export function takeAlong(newStore: StoreFactory, prefix: string, into: Store, c
       if (identity === undefined || isSharedIdentity(identity)) return;
       hasFoundAny = true;
       let held = 0;
-      for await (const page of former.list()) {
+      for await (const page of former.list('toRemove')) {
         const records = page.filter(({ isHeld }) => !isHeld).map(({ record }) => record);
         held += page.length - records.length;
         await into.write({ put: records });

@@ -134,7 +134,7 @@ export abstract class Operations {
     if (chosen.size === 0 && id !== 'all')
       throw new OutcomesError('NOT_FOUND', `No retry '${safeText(id)}' is waiting.`);
     let count = 0;
-    for await (const page of this.records(id, selection)) {
+    for await (const page of this.records(id, selection, 'toRemove')) {
       const records = page.filter(({ record, isHeld }) => chosen.delete(record.id) && !isHeld);
       const changes = change(records.map(({ record }) => record));
       if (!changes.remove?.length) continue;
@@ -146,8 +146,13 @@ export abstract class Operations {
     return count;
   }
 
-  private async *records(id: string, selection: Selection): AsyncIterable<ListedRecord[]> {
-    for await (const page of this.store.list()) yield page.filter(({ record }) => isChosen(record, id, selection));
+  private async *records(
+    id: string,
+    selection: Selection,
+    purpose: 'toRead' | 'toRemove' = 'toRead',
+  ): AsyncIterable<ListedRecord[]> {
+    for await (const page of this.store.list(purpose))
+      yield page.filter(({ record }) => isChosen(record, id, selection));
   }
 
   /** The oldest first. Several handlers may have shelved one message. */

@@ -104,7 +104,10 @@ export class Scheduler {
     const { formerPrefix } = this.service;
     for (const part of [this.store, this.claimer, this.orphans, this.shelf]) part.start();
     if (formerPrefix === undefined) return;
-    const newFormer = (): Store => (this.former = this.newStore());
+    const newFormer = (): Store => {
+      if (this.isClosed) throw new Error('the server has closed');
+      return (this.former = this.newStore());
+    };
     void takeAlong(newFormer, formerPrefix, this.store, this.context).then(() => this.changed());
   }
 

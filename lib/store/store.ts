@@ -93,7 +93,7 @@ export interface Store {
   /** Makes claimed records due now. */
   release(records: readonly RetryRecord[]): Promise<void>;
   /** Every record of the service, in pages. One that changes meanwhile may come twice or not at all. */
-  list(): AsyncIterable<ListedRecord[]>;
+  list(purpose: 'toRead' | 'toRemove'): AsyncIterable<ListedRecord[]>;
   letters(): AsyncIterable<LetterSummary[]>;
   /** Those of them that are still there, in any order. */
   readLetters(ids: readonly string[]): Promise<ShelvedLetter[]>;

@@ -129,7 +129,9 @@ export const TRIALS: Trial[] = [
       const all = await fill(few.next, 1_000_000, 10_000);
       await all.next.end('SIGKILL');
       assert(
-        all.heapUsed < few.heapUsed + 3 * MEGABYTE && all.idleHeap < few.idleHeap + MEGABYTE && all.startUp < few.startUp + 500,
+        all.heapUsed < few.heapUsed + 3 * MEGABYTE &&
+          all.idleHeap < few.idleHeap + MEGABYTE &&
+          all.startUp < few.startUp + 500,
         `${few.text}; ${all.text}`,
       );
       const others = await Promise.all(

@@ -55,6 +55,17 @@ for (const [name, isAvailable, start] of DATABASES) {
       expect(await until(() => other.taken[0])).toEqual(running);
     });
 
+    it('takes along what a process had claimed when it died, once its lease is over', async () => {
+      const clock = new ClockScope(systemClock);
+      const dead = await join({ clock });
+      const running = due();
+      await dead.park(running);
+      await until(() => dead.taken.length === 1);
+      clock.end();
+      const next = await join({ prefix: `${prefix}-group`, formerPrefix: prefix });
+      expect(await until(() => next.taken[0])).toEqual(running);
+    });
+
     it("runs nothing early on a replica whose clock is an hour ahead of the others'", async () => {
       const [writer, ahead] = [
         await join(),

@@ -36,6 +36,8 @@ export async function* readBuckets(read: ReadPage): AsyncIterable<Page['payloads
     for (const payload of page.payloads.values()) bytes += payload.length;
     const growth = Math.min(count / page.payloads.size, AIM.bytes / bytes, MOST_GROWTH);
     width = Math.max(Math.floor(width * growth), 1);
+    // The cut may have had another cause.
+    count = Math.min(count + 1, AIM.count);
     from = to;
     yield page.payloads;
   }

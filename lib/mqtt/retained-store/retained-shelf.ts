@@ -1,6 +1,14 @@
-import { decodeLetter, decodeSummary, encodeRecord, encodeSummary, readEntries } from '../../store/record-format.js';
+import {
+  decodeLetter,
+  decodeSummary,
+  encodeRecord,
+  encodeSummary,
+  type Entry,
+  readEntries,
+  readEntry,
+} from '../../store/record-format.js';
 import { type LetterSummary, type ShelvedLetter, summaryOf } from '../../store/record.js';
-import type { StoreContext } from '../../store/store.js';
+import { inPages, type StoreContext } from '../../store/store.js';
 import type { Areas } from './areas.js';
 
 /** Each letter as two retained messages: itself, and a summary that upkeep reads in its place. */
@@ -15,9 +23,9 @@ export class RetainedShelf {
     private readonly context: StoreContext,
   ) {}
 
-  async put(letter: ShelvedLetter): Promise<void> {
+  async put(letter: ShelvedLetter, bytes = encodeRecord(letter)): Promise<void> {
     const { id } = letter;
-    const body = this.areas.put('letters', { id, bytes: encodeRecord(letter) });
+    const body = this.areas.put('letters', { id, bytes });
     const summary = Buffer.from(encodeSummary(letter, this.areas.partsOf('letters', id)));
     await Promise.all([body, this.areas.put('shelf', { id, bytes: summary })]);
   }
@@ -32,10 +40,11 @@ export class RetainedShelf {
   async *summaries(): AsyncIterable<LetterSummary[]> {
     const { report, member } = this.context;
     for await (const page of this.areas.scan('dead')) {
-      const letters = readEntries(page, decodeLetter, report);
       if (member)
-        await Promise.all(letters.map((each) => this.put(each).then(() => this.areas.remove('dead', each.id))));
+        for (const entries of inPages(page, ({ bytes }) => bytes.length))
+          await Promise.all(entries.map((entry) => this.move(entry)));
       else {
+        const letters = readEntries(page, decodeLetter, report);
         for (const { id } of letters) this.old.add(id);
         yield letters.map(summaryOf);
       }
@@ -57,5 +66,10 @@ export class RetainedShelf {
       ids.filter((id) => !old.some((entry) => entry.id === id)),
     );
     return readEntries([...old, ...others], decodeLetter, this.context.report);
+  }
+
+  private async move(entry: Entry): Promise<void> {
+    const letter = readEntry(entry, decodeLetter, this.context.report);
+    if (letter) await this.put(letter, entry.bytes).then(() => this.areas.remove('dead', entry.id));
   }
 }

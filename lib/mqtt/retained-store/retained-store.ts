@@ -121,9 +121,10 @@ export class RetainedStore implements Store {
     for (const { id } of records) this.own?.timetable.release(id);
   }
 
-  async *list(): AsyncIterable<ListedRecord[]> {
+  async *list(purpose: 'toRead' | 'toRemove'): AsyncIterable<ListedRecord[]> {
     for (const owner of Array.from(this.reach().boards.owners.keys())) {
-      for await (const page of this.areas.scan(`waiting/${owner}`, () => this.reach().tell(owner))) {
+      const announce = purpose === 'toRemove' ? (): Promise<void> => this.reach().tell(owner) : undefined;
+      for await (const page of this.areas.scan(`waiting/${owner}`, announce)) {
         yield page.flatMap((entry) => {
           const record = readEntry(entry, decodeRetry, this.context.report);
           if (record) this.places.set(record, { owner, slot: entry.id });

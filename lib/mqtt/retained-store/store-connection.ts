@@ -106,6 +106,8 @@ export class StoreConnection {
   private connected(link: MqttLink): void {
     this.acks = [];
     if (this.isFirstLink) return void (this.isFirstLink = false);
+    // Mail is lost until the subscription is back, while writes flow at once.
+    this.listener.told([]);
     const before = [...this.boards.owners.keys()];
     for (const board of BOARDS) this.boards[board].clear();
     const resume = (): void => {

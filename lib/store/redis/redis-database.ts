@@ -4,7 +4,7 @@ import { PAGE } from '../store.js';
 import { FirstLayout } from './first-layout.js';
 import { type Argument, entriesOf, Keyspace } from './keyspace.js';
 import type { RedisClient } from './redis-retry-store.js';
-import { BEAT, CLAIM, EVICTION, EXTEND, SET_IDENTITY, SUMMARIES, SURVEY, WRITE } from './scripts.js';
+import { BEAT, CLAIM, EVICTION, EXTEND, SET_IDENTITY, SUMMARIES, SURVEY, TIME, WRITE } from './scripts.js';
 
 const WRITE_KEYS = ['records', 'dead', 'shelf', 'queues'];
 
@@ -89,11 +89,10 @@ export class RedisDatabase implements Database {
       do {
         const [next, members] = await this.keys.call<[Buffer, Buffer[]]>('zscan', key, cursor, 'COUNT', PAGE.count);
         cursor = String(next);
-        for await (const page of this.keys.read(
-          'records',
-          entriesOf(members).map(({ id }) => id),
-        )) {
-          yield page.map((entry) => ({ ...entry, isHeld: key.startsWith('held/') }));
+        const now = key.startsWith('held/') ? Number(await this.keys.run(TIME, [key])) : Infinity;
+        const scores = new Map(entriesOf(members).map(({ id, bytes }) => [id, Number(String(bytes))]));
+        for await (const page of this.keys.read('records', [...scores.keys()])) {
+          yield page.map((entry) => ({ ...entry, isHeld: (scores.get(entry.id) as number) > now }));
         }
       } while (cursor !== '0');
     }

@@ -22,6 +22,10 @@ local info = redis.pcall('info', 'memory')
 if type(info) ~= 'string' or info:find('maxmemory:0') then return '' end
 return info:match('maxmemory_policy:(%S+)') or ''`;
 
+/** KEYS: any. */
+export const TIME = `${NOW}
+return now`;
+
 /** KEYS: service. ARGV: the identity. */
 export const SET_IDENTITY = `
 redis.call('del', KEYS[1])

@@ -242,7 +242,7 @@ describe('the topics of waiting records', () => {
     broker.onPublish(({ topic }) => topic.includes('/waiting/') && topics.add(topic));
     for (let round = 0; round < 50; round++) {
       await park(...many(10, () => dueIn(1)));
-      await clock.advance(1);
+      await clock.advance(6000);
     }
     expect([new Set(idsOf(taken)).size, topics.size]).toEqual([500, 10]);
   });
@@ -253,7 +253,7 @@ describe('the topics of waiting records', () => {
     await park(dueIn(1));
     const [{ topic }] = broker.retained('svc/~outcomes/waiting/#');
     broker.publish({ topic: 'svc/~outcomes/owners/svc-0', payload: Buffer.from('adopter 1'), retain: true });
-    await clock.advance(1);
+    await clock.advance(6000);
     const later = dueIn(HOUR);
     await park(later);
     broker.publish({ topic, payload: Buffer.alloc(0), retain: true });
@@ -266,8 +266,8 @@ describe('the topics of waiting records', () => {
     await park(dueIn(1));
     const operator = newProcess().newStore();
     await operator.open({ prefix: 'svc', clock, report: () => undefined });
-    const { value: listed } = await operator.list()[Symbol.asyncIterator]().next();
-    await clock.advance(1);
+    const { value: listed } = await operator.list('toRemove')[Symbol.asyncIterator]().next();
+    await clock.advance(6000);
     const later = dueIn(HOUR);
     await park(later);
     await close();
