@@ -150,3 +150,25 @@ it("tells a record that comes again on MQTT from a duplicate's parked retry, onl
   });
   expect(earliness(judge('mqtt', ...before, ...after))).toEqual({ early: 2, earlyAfterFault: 0 });
 });
+
+it.each([
+  ['is allowed with a store', true, 120, 1, 0],
+  ['is early without one', false, 120, 1, 1],
+  ['is early where the crash came long after the parking', true, 5000, 1, 1],
+  ['is early where it is the parked retry itself', true, 120, 3, 1],
+])(
+  'a Pub/Sub message that comes again in its second delay, after a crash, %s',
+  (_, hasStore, crashAt, attempt, early) => {
+    const asks = (replica: number, nth: number, at: number, dueAt: number) => [
+      { type: 'started', id: 1, replica, attempt: nth, at },
+      { type: 'ended', id: 1, replica, attempt: nth, startedAt: at, at: at + 100, outcome: 'retry', dueAt },
+    ];
+    const history = [
+      ...asks(0, 1, 0, 8000),
+      { type: 'fault', kind: 'sigkill', replica: 0, from: crashAt, to: crashAt + 50 },
+      ...asks(1, 2, 8000, 12_000),
+      { type: 'started', id: 1, replica: 1, attempt, at: 10_000 },
+    ];
+    expect(check(history as never, 'pubsub', hasStore).early).toHaveLength(early);
+  },
+);

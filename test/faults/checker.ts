@@ -6,6 +6,8 @@ export type Transport = 'mqtt' | 'pubsub';
 const LONGEST_LEASE = 600_000;
 /** One fault can leave a message in three places: at the broker, in its record, and in the record's successor. */
 const DUPLICATES_PER_FAULT = 3;
+/** Far more than it takes to store a retry and acknowledge its message. */
+const PARKING_TIME = 1000;
 
 export interface Findings {
   confirmed: number;
@@ -34,7 +36,7 @@ interface Story {
 type Delay = Ended & { dueAt: number };
 
 /** Judges a whole history, whose events are in the order in which they happened. */
-export function check(history: readonly HistoryEvent[], transport: Transport): Findings {
+export function check(history: readonly HistoryEvent[], transport: Transport, hasStore = false): Findings {
   const faults = history.filter((event) => event.type === 'fault');
   const findings: Findings = {
     confirmed: 0,
@@ -63,7 +65,9 @@ export function check(history: readonly HistoryEvent[], transport: Transport): F
     }
     for (const { start, delay } of earlyStarts(story, transport)) {
       const allows = transport === 'mqtt' ? allowsEarlyOnMqtt : allowsEarlyOnPubSub;
-      if (faults.some((fault) => allows(fault, start, delay, story))) findings.earlyAfterFault++;
+      const isAllowedBy = (fault: Fault): boolean =>
+        allows(fault, start, delay, story) || (transport === 'pubsub' && hasStore && cutsOffAck(fault, start, story));
+      if (faults.some(isAllowedBy)) findings.earlyAfterFault++;
       else findings.early.push(start);
     }
   }
@@ -118,6 +122,13 @@ function allowsEarlyOnMqtt(fault: Fault, start: Started, delay: Delay, story: St
 function allowsEarlyOnPubSub(fault: Fault, start: Started, delay: Delay): boolean {
   if (!hits(fault, delay.replica) || !overlaps(fault, { from: delay.startedAt, to: start.at })) return false;
   return isAbrupt(fault) || start.at - fault.from >= LONGEST_LEASE;
+}
+
+/** A message that is parked and not yet acknowledged comes again as a first attempt, in whichever delay it is by then. */
+function cutsOffAck(fault: Fault, start: Started, { runs }: Story): boolean {
+  const wasHit = ({ replica, startedAt, at }: Delay): boolean =>
+    hits(fault, replica) && overlaps(fault, { from: startedAt, to: Math.min(at + PARKING_TIME, start.at) });
+  return start.attempt === 1 && isAbrupt(fault) && runs.filter(isDelay).some(wasHit);
 }
 
 function foundHandlerRunning(fault: Fault, history: readonly HistoryEvent[]): boolean {

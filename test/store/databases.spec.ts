@@ -159,11 +159,13 @@ for (const [name, isAvailable, start] of DATABASES) {
     const client = new Cluster(cluster.seeds).on('error', () => undefined);
     cleanUps.push(() => (client.disconnect(), cluster.stop()));
     const { park, taken, problems } = await open(new RedisRetryStore(client), { clears: true });
-    const before = many(100, () => record({ dueAt: Date.now() + 2000 }));
+    const before = many(100, () => record({ dueAt: Date.now() + 5000 }));
     await park(...before);
     const master = cluster.nodes[Math.floor(Number(await client.call('cluster', 'keyslot', 'svc')) / 5462)];
-    await master.admin.call('wait', 1, 0);
-    await sleep(300);
+    // Replication is asynchronous, and what has not arrived is lost.
+    const { admin: standby } = cluster.nodes[cluster.nodes.indexOf(master) + 3];
+    await standby.readonly();
+    await until(async () => (await standby.hlen('{svc}:records')) === 100);
     await master.stop();
     const after = due();
     await park(after);

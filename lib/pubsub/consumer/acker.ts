@@ -77,7 +77,8 @@ export class Acker {
     for (this.flush(); this.calls.size > 0; this.flush()) await Promise.all(this.calls);
   }
 
-  private hurry(): void {
+  /** Sends what waits at the end of this turn. */
+  hurry(): void {
     if (this.isHurried) return;
     this.isHurried = true;
     this.timer?.cancel();

@@ -123,6 +123,8 @@ export class Settler implements MessageOwner {
     this.parts.parking?.park(message, retry, () => {
       this.parking.delete(lease);
       this.ack(lease);
+      // Until the ack is out, a crash leaves the message both at the service and in the store.
+      this.parts.acker.hurry();
     });
   }
 
