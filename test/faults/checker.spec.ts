@@ -152,13 +152,14 @@ it("tells a record that comes again on MQTT from a duplicate's parked retry, onl
 });
 
 it.each([
-  ['is allowed with a store', true, 120, 1, 0],
-  ['is early without one', false, 120, 1, 1],
-  ['is early where the crash came long after the parking', true, 5000, 1, 1],
-  ['is early where it is the parked retry itself', true, 120, 3, 1],
+  ['is allowed with a store', 6000, 120, 1, 0],
+  ['is early without one', Infinity, 120, 1, 1],
+  ['is early where its first delay was only held', 9000, 120, 1, 1],
+  ['is early where the crash came long after the parking', 6000, 5000, 1, 1],
+  ['is early where it is the parked retry itself', 6000, 120, 3, 1],
 ])(
   'a Pub/Sub message that comes again in its second delay, after a crash, %s',
-  (_, hasStore, crashAt, attempt, early) => {
+  (_, parksOver, crashAt, attempt, early) => {
     const asks = (replica: number, nth: number, at: number, dueAt: number) => [
       { type: 'started', id: 1, replica, attempt: nth, at },
       { type: 'ended', id: 1, replica, attempt: nth, startedAt: at, at: at + 100, outcome: 'retry', dueAt },
@@ -169,6 +170,6 @@ it.each([
       ...asks(1, 2, 8000, 12_000),
       { type: 'started', id: 1, replica: 1, attempt, at: 10_000 },
     ];
-    expect(check(history as never, 'pubsub', hasStore).early).toHaveLength(early);
+    expect(check(history as never, 'pubsub', parksOver).early).toHaveLength(early);
   },
 );

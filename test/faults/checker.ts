@@ -35,8 +35,8 @@ interface Story {
 
 type Delay = Ended & { dueAt: number };
 
-/** Judges a whole history, whose events are in the order in which they happened. */
-export function check(history: readonly HistoryEvent[], transport: Transport, hasStore = false): Findings {
+/** Judges a whole history, whose events are in the order in which they happened. Pub/Sub parks delays over `parksOver`. */
+export function check(history: readonly HistoryEvent[], transport: Transport, parksOver = Infinity): Findings {
   const faults = history.filter((event) => event.type === 'fault');
   const findings: Findings = {
     confirmed: 0,
@@ -63,11 +63,13 @@ export function check(history: readonly HistoryEvent[], transport: Transport, ha
       findings.duplicates += acks.length - 1;
       if (acks.length - 1 > causes.length * DUPLICATES_PER_FAULT) findings.flooded.push(id);
     }
+    // One acknowledgement that is cut off brings back one original.
+    let hasReturned = false;
     for (const { start, delay } of earlyStarts(story, transport)) {
       const allows = transport === 'mqtt' ? allowsEarlyOnMqtt : allowsEarlyOnPubSub;
-      const isAllowedBy = (fault: Fault): boolean =>
-        allows(fault, start, delay, story) || (transport === 'pubsub' && hasStore && cutsOffAck(fault, start, story));
-      if (faults.some(isAllowedBy)) findings.earlyAfterFault++;
+      if (faults.some((fault) => allows(fault, start, delay, story))) findings.earlyAfterFault++;
+      else if (!hasReturned && (hasReturned = faults.some((fault) => cutsOffAck(fault, start, story, parksOver))))
+        findings.earlyAfterFault++;
       else findings.early.push(start);
     }
   }
@@ -124,11 +126,14 @@ function allowsEarlyOnPubSub(fault: Fault, start: Started, delay: Delay): boolea
   return isAbrupt(fault) || start.at - fault.from >= LONGEST_LEASE;
 }
 
-/** A message that is parked and not yet acknowledged comes again as a first attempt, in whichever delay it is by then. */
-function cutsOffAck(fault: Fault, start: Started, { runs }: Story): boolean {
-  const wasHit = ({ replica, startedAt, at }: Delay): boolean =>
-    hits(fault, replica) && overlaps(fault, { from: startedAt, to: Math.min(at + PARKING_TIME, start.at) });
-  return start.attempt === 1 && isAbrupt(fault) && runs.filter(isDelay).some(wasHit);
+/**
+ * A message that is parked and not yet acknowledged comes again as a first attempt, in whichever delay it is by then.
+ * Its first long delay is the one that took it from the service.
+ */
+function cutsOffAck(fault: Fault, start: Started, { runs }: Story, parksOver: number): boolean {
+  const parked = runs.filter(isDelay).find(({ at, dueAt }) => dueAt - at > parksOver);
+  if (!parked || start.attempt !== 1 || !isAbrupt(fault) || !hits(fault, parked.replica)) return false;
+  return overlaps(fault, { from: parked.startedAt, to: Math.min(parked.at + PARKING_TIME, start.at) });
 }
 
 function foundHandlerRunning(fault: Fault, history: readonly HistoryEvent[]): boolean {

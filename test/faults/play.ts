@@ -34,7 +34,7 @@ export async function play(scenario: Scenario, folder: string, say: (line: strin
     await flowThroughFaults(scenario, targets, say);
     await whenDrained(scenario, targets);
     await Promise.all(replicas.map((replica) => replica.end('SIGTERM')));
-    return check(history.read(), transport, database !== undefined);
+    return check(history.read(), transport, database && transport === 'pubsub' ? scenario.longestDelay / 2 : Infinity);
   } finally {
     for (const cleanUp of cleanUps.reverse()) await cleanUp();
   }

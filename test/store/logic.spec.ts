@@ -25,6 +25,14 @@ test('a timetable gives what is due and not removed, by time and then in the ord
   );
 });
 
+test('records that are added together keep their order, though the process is held up between two readings of the clock', () => {
+  let readings = 0;
+  const timetable = new Timetable(Object.assign(new PausedClock(0), { elapsed: () => (++readings === 2 ? 50 : 0) }));
+  const records = [0, 1, 2].map((dueAt) => record({ dueAt }));
+  for (const each of records) timetable.add(each, encodeRecord(each));
+  expect(timetable.claim({ queue: 'readings', dueBy: 100, count: 3 })).toEqual(records);
+});
+
 test('a record in a timetable keeps no pool of buffers alive', () => {
   const timetable = new Timetable(new PausedClock());
   const small = record();

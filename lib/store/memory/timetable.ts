@@ -40,6 +40,7 @@ export class Timetable {
   private readonly rows = new Map<string, Row>();
   private order = 0;
   private offset = NaN;
+  private hasReadOffset = false;
 
   constructor(private readonly clock: Clock) {}
 
@@ -117,10 +118,17 @@ export class Timetable {
       }));
   }
 
-  /** The two scales differ by a fraction that varies from one reading to the next, which would shuffle close records. */
+  /**
+   * The difference between the two scales varies from one reading to the next, which would shuffle close records. So it
+   * is taken over only where it has really moved, and never among records that are added together.
+   */
   private timeOf({ dueAt }: Listing): number {
-    const offset = toElapsed(this.clock, 0);
-    if (!(Math.abs(offset - this.offset) < 2)) this.offset = offset;
+    if (!this.hasReadOffset) {
+      const offset = toElapsed(this.clock, 0);
+      if (!(Math.abs(offset - this.offset) < 2)) this.offset = offset;
+      this.hasReadOffset = true;
+      void Promise.resolve().then(() => (this.hasReadOffset = false));
+    }
     return dueAt + this.offset;
   }
 }
